@@ -1,0 +1,42 @@
+# One program for each contender that race.py calls in C++.
+
+prefix = get_option('peers')
+python = prefix / 'bin/python'
+openmp = dependency('openmp')
+
+outside = declare_dependency(
+  compile_args: ['-isystem', prefix / 'include'],
+  link_args: ['-Wl,-rpath,' + prefix / 'lib', '-Wl,--allow-shlib-undefined'],
+)
+wheel = run_command(python, '-c', '''
+import importlib.metadata
+wheel = importlib.metadata.distribution("executorch")
+print(wheel.version, wheel.locate_file("executorch/lib"), sep="\n")
+''', check: true).stdout().split('\n')
+
+contenders = {
+  'stemk': {},
+  'onednn': {'dependencies': [outside, openmp, cpp.find_library('dnnl', dirs: prefix / 'lib')]},
+  'openblas': {'dependencies': [outside, cpp.find_library('openblas', dirs: prefix / 'lib')]},
+  'eigen': {
+    'dependencies': openmp,
+    'cpp_args': ['-isystem', prefix / 'include/eigen3', '-march=native', '-DNDEBUG', '-Wno-maybe-uninitialized'],
+  },
+  'xnnpack': {
+    'dependencies': [
+      cpp.find_library('executorch_backend_xnnpack', dirs: wheel[1]),
+      cpp.find_library('executorch_threadpool', dirs: wheel[1]),
+    ],
+    'cpp_args': '-DPEER_VERSION="from ExecuTorch @0@"'.format(wheel[0]),
+  },
+}
+foreach name, needs : contenders
+  executable('peer-' + name, name + '.cpp',
+    dependencies: [workloads_dep, needs.get('dependencies', [])],
+    cpp_args: needs.get('cpp_args', []),
+  )
+endforeach
+
+# The system's oneDNN, where that is a 2.x, still has the Winograd that 3.x dropped.
+system_dnnl = cpp.find_library('dnnl', has_headers: 'dnnl.hpp', required: false, disabler: true)
+executable('peer-onednn-sys', 'onednn.cpp', dependencies: [workloads_dep, openmp, system_dnnl])

@@ -1,0 +1,188 @@
+"""PyTorch or ONNX Runtime as a contender in race.py. It speaks the protocol of server.hpp."""
+
+import json
+import statistics
+import sys
+import time
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import onnx
+import onnxruntime
+import torch
+
+Layer = dict[str, Any]
+Run = Callable[[], torch.Tensor]
+
+
+class Workload(torch.nn.Module):
+    """A layer with random data. Inputs and outputs are in the order of their memory."""
+
+    def __init__(self, layer: Layer, channels_last: bool) -> None:
+        super().__init__()
+        self.layer = layer
+        self.op = layer["op"]
+        self.last = channels_last and self.op.startswith("conv")
+        if self.op == "gemm":
+            batch, m, n, k = layer.get("batch", 1), layer["m"], layer["n"], layer["k"]
+            inputs = [(batch, m, k), (batch, n, k) if layer.get("trans_b") else (batch, k, n)]
+            weight, outputs = (1,), n
+        elif self.op == "linear":
+            inputs, weight, outputs = [(layer["m"], layer["k"])], (layer["n"], layer["k"]), layer["n"]
+        else:
+            shape, weight = layer["input"], layer["weight"]
+            inputs = [(shape[0], *shape[2:], shape[1]) if self.last else shape]
+            outputs = weight[0] if self.op == "conv" else weight[1] * layer.get("groups", 1)
+        self.inputs = [torch.rand(shape) * 2 - 1 for shape in inputs]
+        self.register_buffer("weight", torch.rand(weight) * 2 - 1)
+        self.register_buffer("bias", torch.rand(outputs) if layer.get("bias") else None)
+
+    def per_axis(self, key: str, default: int) -> list[int]:
+        value = self.layer.get(key, default)
+        values = value if isinstance(value, list) else [value]
+        return values * (self.weight.dim() - 2) if len(values) == 1 else values
+
+    def forward(self, *inputs: torch.Tensor) -> torch.Tensor:
+        x = inputs[0]
+        if self.op == "gemm":
+            return x @ (inputs[1].mT if self.layer.get("trans_b") else inputs[1])
+        weight = self.weight.to(x.dtype)
+        bias = None if self.bias is None else self.bias.to(x.dtype)
+        if self.op == "linear":
+            return torch.nn.functional.linear(x, weight, bias)
+        y = torch.convolution(
+            x.movedim(-1, 1) if self.last else x, weight, bias, self.per_axis("stride", 1), self.per_axis("pad", 0),
+            self.per_axis("dilation", 1), self.op == "conv_transpose", self.per_axis("output_padding", 0),
+            self.layer.get("groups", 1),
+        )
+        return (y.movedim(1, -1) if self.last else y).contiguous()
+
+    def is_right(self, run: Run) -> bool:
+        """Compares with double precision, on the start of the first axis that is long."""
+        inputs = [x.double() for x in self.inputs]
+        if self.op in ("gemm", "linear"):
+            inputs[0] = inputs[0][..., :16, :]
+            expected = self.forward(*inputs)
+            got = run()[..., :16, :]
+        else:
+            axis = 1 if self.last else 2
+            kernel = (self.weight.shape[2] - 1) * self.per_axis("dilation", 1)[0] + 1
+            length = 4 * kernel + 4 * self.per_axis("pad", 0)[0] + 2 * self.per_axis("stride", 1)[0]
+            expected = self.forward(inputs[0][:1].narrow(axis, 0, min(length, inputs[0].shape[axis])))
+            kept = max(1, expected.shape[axis] // 3)
+            expected, got = expected.narrow(axis, 0, kept), run()[:1].narrow(axis, 0, kept)
+        return bool((got - expected).norm() <= 2e-5 * expected.norm())
+
+
+def pytorch_variants(work: Workload, _threads: int) -> dict[str, Run]:
+    variants: dict[str, Run] = {"eager": lambda: work.forward(*work.inputs)}
+    if work.op != "gemm":
+        frozen = torch.jit.optimize_for_inference(torch.jit.trace(work.eval(), tuple(work.inputs), check_trace=False))
+        variants["frozen"] = lambda: frozen(*work.inputs)
+    if work.op == "linear" and torch.backends.mkl.is_available():
+        rows = work.layer["m"]
+        packed = torch.ops.mkl._mkl_reorder_linear_weight(work.weight, rows)
+        variants["packed"] = lambda: torch.ops.mkl._mkl_linear(work.inputs[0], packed, work.weight, work.bias, rows)
+    return variants
+
+
+def onnx_nodes(work: Workload) -> list[onnx.NodeProto]:
+    node = onnx.helper.make_node
+    constants = ["weight"] if work.bias is None else ["weight", "bias"]
+    if work.op == "gemm" and work.layer.get("trans_b"):
+        return [node("Transpose", ["x1"], ["b"], perm=[0, 2, 1]), node("MatMul", ["x0", "b"], ["y"])]
+    if work.op == "gemm":
+        return [node("MatMul", ["x0", "x1"], ["y"])]
+    if work.op == "linear":
+        return [node("Gemm", ["x0", *constants], ["y"], transB=1)]
+    options: dict[str, Any] = {
+        "strides": work.per_axis("stride", 1), "pads": work.per_axis("pad", 0) * 2,
+        "dilations": work.per_axis("dilation", 1), "group": work.layer.get("groups", 1),
+    }
+    if work.op == "conv_transpose":
+        options["output_padding"] = work.per_axis("output_padding", 0)
+    kind = "Conv" if work.op == "conv" else "ConvTranspose"
+    if not work.last:
+        return [node(kind, ["x0", *constants], ["y"], **options)]
+    rank = work.weight.dim()
+    return [
+        node("Transpose", ["x0"], ["first"], perm=[0, rank - 1, *range(1, rank - 1)]),
+        node(kind, ["first", *constants], ["result"], **options),
+        node("Transpose", ["result"], ["y"], perm=[0, *range(2, rank), 1]),
+    ]
+
+
+def onnxruntime_variants(work: Workload, threads: int) -> dict[str, Run]:
+    output = torch.empty(work.forward(*work.inputs).shape)
+    values = {f"x{i}": x for i, x in enumerate(work.inputs)} | {"y": output}
+    *inputs, result = (onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, x.shape) for name, x in values.items())
+    constants = [onnx.numpy_helper.from_array(x.numpy(), name) for name, x in work.named_buffers()]
+    graph = onnx.helper.make_graph(onnx_nodes(work), "layer", inputs, [result], constants)
+    model = onnx.helper.make_model(graph, ir_version=8, opset_imports=[onnx.helper.make_opsetid("", 17)])
+
+    def variant(level: onnxruntime.GraphOptimizationLevel) -> Run:
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = threads
+        options.graph_optimization_level = level
+        options.log_severity_level = 3
+        session = onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+        binding = session.io_binding()
+        for name, x in values.items():
+            bind = binding.bind_output if name == "y" else binding.bind_input
+            bind(name, "cpu", 0, x.numpy().dtype, list(x.shape), x.data_ptr())
+
+        def run() -> torch.Tensor:
+            session.run_with_iobinding(binding)
+            return output
+
+        return run
+
+    levels = onnxruntime.GraphOptimizationLevel
+    variants = {"blocked": variant(levels.ORT_ENABLE_ALL)}
+    if work.op == "conv" and work.weight.dim() == 4:
+        variants["plain"] = variant(levels.ORT_ENABLE_EXTENDED)
+    return variants
+
+
+def median_seconds(run: Run, budget: float) -> float:
+    run()
+    samples: list[float] = []
+    deadline = time.perf_counter() + budget
+    while len(samples) < 3 or time.perf_counter() < deadline:
+        start = time.perf_counter()
+        run()
+        samples.append(time.perf_counter() - start)
+    return statistics.median(samples)
+
+
+def fastest_right_variant(work: Workload, variants: dict[str, Run]) -> tuple[str, Run]:
+    right = [(name, run) for name, run in variants.items() if work.is_right(run)]
+    if not right:
+        raise RuntimeError("wrong result")
+    return right[0] if len(right) == 1 else min(right, key=lambda variant: median_seconds(variant[1], 0.01))
+
+
+def main() -> None:
+    peer, threads, layout = sys.argv[1], int(sys.argv[2]), sys.argv[3]
+    is_torch = peer == "pytorch"
+    warnings.simplefilter("ignore")
+    torch.set_grad_enabled(False)
+    torch.set_num_threads(threads if is_torch else 1)
+    print(json.dumps({"version": (torch if is_torch else onnxruntime).__version__}), flush=True)
+    prepared = ""
+    for line in sys.stdin:
+        try:
+            if line != prepared:
+                prepared = ""
+                work = Workload(json.loads(line), layout == "last")
+                name, run = fastest_right_variant(work, (pytorch_variants if is_torch else onnxruntime_variants)(work, threads))
+                prepared = line
+            reply = {"seconds": median_seconds(run, 0.03), "variant": name}
+        except Exception as error:  # Each library has its own kinds of refusal.
+            reply = {"skipped": str(error)}
+        print(json.dumps(reply), flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,81 @@
+// The process of one contender in race.py. It answers each line of standard input, a layer, with a
+// line of JSON: the median time, or why it has none.
+#pragma once
+
+#include <algorithm>
+#include <chrono>
+#include <iostream>
+#include <memory>
+#include <nlohmann/json.hpp>
+
+#include "workload.hpp"
+
+namespace bench {
+
+struct Variant {
+  std::string name;
+  std::function<void()> run;
+};
+
+/// Every way in which the contender can do a workload. The fastest right one is timed.
+using Contender = std::function<std::vector<Variant>(const Workload&)>;
+
+/// The median of at least three samples, which take about `budget` seconds.
+inline double median_seconds(const std::function<void()>& run, double budget) {
+  const auto seconds_for = [&](int calls) {
+    const auto start = std::chrono::steady_clock::now();
+    for (int call = 0; call < calls; ++call) run();
+    return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  };
+  int calls = 1;
+  while (seconds_for(calls) < 1e-4) calls *= 2;
+  std::vector<double> samples;
+  for (double spent = 0; samples.size() < 3 || spent < budget; spent += samples.back()) samples.push_back(seconds_for(calls));
+  std::sort(samples.begin(), samples.end());
+  return samples[samples.size() / 2] / calls;
+}
+
+inline Variant fastest_right_variant(const Workload& workload, std::vector<Variant> variants) {
+  if (variants.empty()) throw std::runtime_error("not supported");
+  std::erase_if(variants, [&](const Variant& variant) { return !(workload.error_of(variant.run) < 2e-5); });
+  if (variants.empty()) throw std::runtime_error("wrong result");
+  if (variants.size() == 1) return variants[0];
+  std::vector<double> times(variants.size());
+  std::transform(variants.begin(), variants.end(), times.begin(), [](const Variant& v) { return median_seconds(v.run, 0.01); });
+  return variants[static_cast<std::size_t>(std::min_element(times.begin(), times.end()) - times.begin())];
+}
+
+struct Arguments {
+  int threads;
+  bool channels_last;
+
+  Arguments(int argc, char** argv) : threads(argc == 3 ? std::stoi(argv[1]) : 1), channels_last(argc == 3 && argv[2] == std::string_view("last")) {}
+};
+
+inline int serve(const Arguments& arguments, const nlohmann::json& greeting, const Contender& contender) {
+  std::cout << greeting << std::endl;
+  std::string prepared;
+  std::unique_ptr<Workload> workload;
+  Variant variant;
+  for (std::string line; std::getline(std::cin, line);) {
+    nlohmann::json reply;
+    try {
+      if (line != prepared) {
+        prepared.clear();
+        variant = {};
+        workload = std::make_unique<Workload>(parse_layer(line), arguments.channels_last);
+        variant = fastest_right_variant(*workload, contender(*workload));
+        prepared = line;
+      }
+      const Layer& layer = workload->layer;
+      reply = {{"seconds", median_seconds(variant.run, 0.03)}, {"variant", variant.name}, {"layer", layer.description()},
+               {"flops", layer.flops()}, {"bytes", layer.bytes()}};
+    } catch (const std::exception& error) {
+      reply = {{"skipped", error.what()}};
+    }
+    std::cout << reply << std::endl;
+  }
+  return 0;
+}
+
+}

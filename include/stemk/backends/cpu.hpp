@@ -1,0 +1,36 @@
+// stemk's own kernels, as a backend. It alone also fuses activations, and takes empty reductions.
+#pragma once
+
+#include "stemk/backends/backend.hpp"
+#include "stemk/kernels/cpu/elementwise.hpp"
+#include "stemk/kernels/cpu/gemm.hpp"
+#include "stemk/kernels/cpu/isas.hpp"
+#include "stemk/kernels/cpu/planner.hpp"
+
+namespace stemk::inline STEMK_ABI::detail {
+
+class CpuBackend {
+ public:
+  explicit CpuBackend(const cpu::Machine& machine) : machine_(machine) {}
+
+  [[nodiscard]] const cpu::Machine& machine() const { return machine_; }
+
+  static BackendInfo info() { return {.version = STEMK_VERSION}; }
+  static const char* declines(const GemmCall& /*call*/) { return nullptr; }
+  static const char* declines(const LayerProblem& /*problem*/) { return nullptr; }
+
+  void gemm(const GemmCall& call, ScratchPool& scratch, Workers& workers) const {
+    cpu::Gemm{machine_, call}.run(scratch, workers);
+  }
+
+  [[nodiscard]] std::unique_ptr<LayerKernel> plan(const LayerProblem& problem, const LayerWeights& weights) const {
+    return cpu::plan_layer(problem, weights, machine_);
+  }
+
+ private:
+  cpu::Machine machine_;
+};
+
+static_assert(Backend<CpuBackend>);
+
+}

@@ -1,0 +1,46 @@
+// The version, the providers built in, and the namespace that is named for both.
+#pragma once
+
+#if (defined(_MSVC_LANG) ? _MSVC_LANG : __cplusplus) < 202002L
+#error "stemk needs C++20: compile with -std=c++20 (MSVC: /std:c++20)"
+#endif
+
+#define STEMK_VERSION "0.1.0"
+
+#ifndef STEMK_WITH_ONEDNN
+#define STEMK_WITH_ONEDNN 0
+#endif
+#ifndef STEMK_WITH_XNNPACK
+#define STEMK_WITH_XNNPACK 0
+#endif
+#ifndef STEMK_WITH_EIGEN
+#define STEMK_WITH_EIGEN 0
+#endif
+
+// 1 when the engine comes from the stemk library, and not from these headers.
+#ifndef STEMK_COMPILED
+#define STEMK_COMPILED 0
+#endif
+#if STEMK_COMPILED
+#define STEMK_ENGINE_API
+#else
+#define STEMK_ENGINE_API inline
+#endif
+
+// Files that are configured differently get different symbols, so the linker cannot mix them.
+#define STEMK_PASTE(a, b, c, d) v0_1_0_##a##b##c##d
+#define STEMK_ABI_NAME(a, b, c, d) STEMK_PASTE(a, b, c, d)
+#define STEMK_ABI \
+  STEMK_ABI_NAME(STEMK_WITH_ONEDNN, STEMK_WITH_XNNPACK, STEMK_WITH_EIGEN, STEMK_COMPILED)
+
+#if defined(__x86_64__) || (defined(_M_X64) && !defined(_M_ARM64EC))
+#define STEMK_X86_64 1
+#elif defined(__aarch64__) || defined(_M_ARM64)
+#define STEMK_AARCH64 1
+#endif
+
+#if defined(__GNUC__) || defined(__clang__)
+#define STEMK_COLD [[gnu::cold, gnu::noinline]]
+#else
+#define STEMK_COLD
+#endif

@@ -1,0 +1,97 @@
+// The one exception type, and the means to word it.
+#pragma once
+
+#include <concepts>
+#include <cstdio>
+#include <new>
+#include <stdexcept>
+#include <string>
+#include <string_view>
+
+#include "stemk/core/config.hpp"
+
+namespace stemk::inline STEMK_ABI {
+
+/// The kind of a failure.
+enum class ErrorCode {
+  InvalidShape,     ///< Sizes or ranks do not fit together.
+  InvalidArgument,  ///< An option is out of range, or a pointer is null or misaligned.
+  TooLarge,         ///< A size or offset is past a limit.
+  Overlap,          ///< An output overlaps an input or itself.
+  OutOfMemory,      ///< An allocation failed.
+  InvalidSetting,   ///< A field of `Options` or an environment variable is wrong.
+  Unsupported,      ///< The chosen provider cannot do this problem.
+  ProviderFailed,   ///< The chosen provider is unavailable, unhealthy or failed.
+};
+
+/// Every failure. The message names the operation, the argument, what was expected and what came.
+class Error : public std::runtime_error {
+ public:
+  Error(ErrorCode code, const std::string& message) : std::runtime_error(message), code_(code) {}
+
+  [[nodiscard]] ErrorCode code() const noexcept { return code_; }
+
+ private:
+  ErrorCode code_;
+};
+
+namespace detail {
+
+inline void append(std::string& text, std::string_view part) { text += part; }
+
+// Not std::to_string: its table of digits is a unique symbol, which keeps a plug-in loaded.
+template <std::integral Int>
+void append(std::string& text, Int number) {
+  char digits[24];
+  const int length = std::snprintf(digits, sizeof digits, "%lld", static_cast<long long>(number));
+  text.append(digits, static_cast<std::size_t>(length));
+}
+
+inline void append(std::string& text, double number) {
+  char digits[32];
+  const int length = std::snprintf(digits, sizeof digits, "%.7g", number);
+  text.append(digits, static_cast<std::size_t>(length));
+}
+
+template <class Range>
+auto append(std::string& text, const Range& numbers) -> decltype(void(numbers.elements())) {
+  text += '[';
+  for (const auto number : numbers) {
+    if (text.back() != '[') text += ", ";
+    append(text, number);
+  }
+  text += ']';
+}
+
+/// Joins strings, numbers and shapes.
+template <class... Parts>
+std::string concat(const Parts&... parts) {
+  std::string text;
+  (append(text, parts), ...);
+  return text;
+}
+
+/// What a message is about, such as `{"Conv", "weights"}`.
+struct Argument {
+  const char* operation;
+  const char* name;
+};
+
+/// Throws "operation: argument: expected ...".
+template <class... Parts>
+[[noreturn]] STEMK_COLD void reject(ErrorCode code, Argument argument, Parts... expected) {
+  throw Error(code, concat(argument.operation, ": ", argument.name, ": expected ", expected...));
+}
+
+/// Calls `action`, and turns a failed allocation into an `Error`.
+template <class Action>
+decltype(auto) reporting_memory(const char* operation, Action action) {
+  try {
+    return action();
+  } catch (const std::bad_alloc&) {
+    throw Error(ErrorCode::OutOfMemory, concat(operation, ": out of memory"));
+  }
+}
+
+}
+}

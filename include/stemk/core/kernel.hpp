@@ -1,0 +1,54 @@
+// What lies between a provider's code and its caller: threads on one side, planned layers on the other.
+#pragma once
+
+#include <string>
+
+#include "stemk/core/problem.hpp"
+#include "stemk/core/scratch.hpp"
+
+namespace stemk::inline STEMK_ABI {
+
+/// A borrowed function of a worker's index. Unlike `std::function`, it never allocates.
+class Job {
+ public:
+  template <class Function>
+  explicit Job(const Function* function)
+      : function_(function),
+        call_([](const void* f, int worker) { (*static_cast<const Function*>(f))(worker); }) {}
+
+  void operator()(int worker) const { call_(function_, worker); }
+
+ private:
+  const void* function_;
+  void (*call_)(const void*, int);
+};
+
+/// The context's threads.
+class Workers {
+ public:
+  virtual ~Workers() = default;
+
+  /// The most workers that a job can use.
+  [[nodiscard]] virtual int size() const = 0;
+
+  /// Calls `job` at most once for each index below `count`, and at least once in all. The calls may
+  /// come in turn, so a job takes its work from a shared counter. A job must not throw.
+  virtual void run(int count, Job job) = 0;
+};
+
+/// A layer, planned by one provider. It may run on several threads at once.
+class LayerKernel {
+ public:
+  virtual ~LayerKernel() = default;
+
+  /// A short name for diagnostics.
+  [[nodiscard]] virtual std::string algorithm() const = 0;
+
+  /// The floats of scratch that `run` needs.
+  [[nodiscard]] virtual Index scratch_size() const { return 0; }
+
+  /// `scratch` is aligned to 64 bytes.
+  virtual void run(const LayerCall& call, float* scratch, Workers& workers) const = 0;
+};
+
+}

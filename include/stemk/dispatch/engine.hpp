@@ -1,0 +1,49 @@
+// The boundary between the API and all that lies behind it. In the compiled mode, a user's files
+// see only this much of the resolver, the providers and the kernels.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+
+#include "stemk/backends/ep_kind.hpp"
+#include "stemk/core/problem.hpp"
+#include "stemk/dispatch/options.hpp"
+
+namespace stemk::inline STEMK_ABI::detail {
+
+/// A provider picked by `stemk::on`, or nothing to let the resolver choose.
+using Pick = std::optional<EpKind>;
+
+class PlannedLayer {
+ public:
+  virtual ~PlannedLayer() = default;
+  [[nodiscard]] virtual EpKind provider() const = 0;
+  [[nodiscard]] virtual std::string provider_name() const = 0;
+  [[nodiscard]] virtual std::string algorithm() const = 0;
+  [[nodiscard]] virtual Index scratch_size() const = 0;
+  /// `scratch` is null, or `scratch_size()` floats that begin on a cache line.
+  virtual void run(const LayerCall& call, float* scratch) = 0;
+};
+
+/// A validated call of `stemk::apply`. The pointers are null, or views of the full shape.
+struct ApplyCall : LayerCall {
+  Activation activation;
+  const View<const float>* scale;
+  int channel_axis;
+};
+
+class Engine {
+ public:
+  virtual ~Engine() = default;
+  [[nodiscard]] virtual int threads() const = 0;
+  [[nodiscard]] virtual const char* isa() const = 0;
+  virtual void gemm(const GemmCall& call, Pick pick) = 0;
+  virtual void apply(const ApplyCall& call) = 0;
+  virtual std::unique_ptr<PlannedLayer> plan(const LayerProblem& problem, const LayerWeights& weights, Pick pick) = 0;
+};
+
+STEMK_ENGINE_API std::shared_ptr<Engine> make_engine(const Options& options);
+
+}

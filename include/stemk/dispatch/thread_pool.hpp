@@ -1,0 +1,134 @@
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <condition_variable>
+#include <functional>
+#include <mutex>
+#include <thread>
+#include <vector>
+
+#include "stemk/core/kernel.hpp"
+#include "stemk/dispatch/options.hpp"
+#include "stemk/dispatch/system.hpp"
+
+#ifdef STEMK_X86_64
+#include <emmintrin.h>
+#endif
+
+namespace stemk::inline STEMK_ABI::detail {
+
+/// Threads that start when first needed, spin briefly after a job, and then sleep.
+class Crew {
+ public:
+  Crew() = default;
+  Crew(const Crew&) = delete;
+  Crew& operator=(const Crew&) = delete;
+
+  ~Crew() {
+    announce(dismissed);
+    for (std::thread& thread : threads_) thread.join();
+  }
+
+  /// The caller is worker 0. It never waits for a thread that has not begun.
+  void run(int count, Job job) {
+    hire(count - 1);
+    job_ = &job;
+    finished_.store(0, std::memory_order_relaxed);
+    announce(count - 1);
+    job(0);
+    const int begun = count - 1 - tickets_.exchange(0);
+    for (int spins = 0; finished_.load(std::memory_order_acquire) != begun; ++spins) relax(spins);
+  }
+
+ private:
+  static constexpr int dismissed = -1;
+
+  /// Now and then, lets the thread that is awaited have this core.
+  static void relax(int spins) {
+    if (spins % 256 == 255) std::this_thread::yield();
+#ifdef STEMK_X86_64
+    _mm_pause();
+#endif
+  }
+
+  void hire(int count) {
+    try {
+      while (std::ssize(threads_) < count) threads_.emplace_back([this] { serve(); });
+    } catch (const std::exception&) {
+      // The system has no more threads to give, so those that exist do all the work.
+    }
+  }
+
+  void announce(int tickets) {
+    tickets_.store(tickets);
+    if (sleepers_.load() == 0) return;
+    const std::lock_guard lock{mutex_};
+    wake_.notify_all();
+  }
+
+  void serve() {
+    for (int ticket = await_tickets(); ticket != dismissed; ticket = await_tickets()) {
+      if (ticket == 0 || !tickets_.compare_exchange_strong(ticket, ticket - 1)) continue;
+      (*job_)(ticket);
+      finished_.fetch_add(1, std::memory_order_release);
+    }
+  }
+
+  int await_tickets() {
+    const auto deadline = std::chrono::steady_clock::now() + std::chrono::microseconds(200);
+    for (int spins = 0; spins % 64 != 63 || std::chrono::steady_clock::now() < deadline; ++spins) {
+      if (const int tickets = tickets_.load(); tickets != 0) return tickets;
+      relax(spins);
+    }
+    std::unique_lock lock{mutex_};
+    ++sleepers_;
+    if (tickets_.load() == 0) wake_.wait(lock);
+    --sleepers_;
+    return tickets_.load();
+  }
+
+  std::vector<std::thread> threads_;
+  std::mutex mutex_;
+  std::condition_variable wake_;
+  const Job* job_ = nullptr;
+  std::atomic<int> tickets_{0};  // Worker indices still to be taken.
+  std::atomic<int> finished_{0};
+  std::atomic<int> sleepers_{0};
+};
+
+/// The context's workers: its own crew, or the caller's parallel-for.
+class ThreadPool final : public Workers {
+ public:
+  ThreadPool(int size, ParallelFor parallel_for) : size_(size), parallel_for_(std::move(parallel_for)) {}
+  ThreadPool(const ThreadPool&) = delete;
+  ThreadPool& operator=(const ThreadPool&) = delete;
+
+  ~ThreadPool() override {
+    // A child has the crew's memory but not its threads, so it can neither wake nor join them.
+    if (forked()) static_cast<void>(crew_.release());
+  }
+
+  [[nodiscard]] int size() const override { return size_; }
+  [[nodiscard]] bool forked() const { return process_id() != process_; }
+  [[nodiscard]] bool borrowed() const { return static_cast<bool>(parallel_for_); }
+
+  void run(int count, Job job) override {
+    count = std::min(count, size_);
+    if (count <= 1 || forked()) return job(0);
+    if (borrowed()) return parallel_for_(count, job);
+    // A nested or concurrent job finds the crew busy, and runs where it is.
+    if (busy_.exchange(true, std::memory_order_acquire)) return job(0);
+    crew_->run(count, job);
+    busy_.store(false, std::memory_order_release);
+  }
+
+ private:
+  int size_;
+  ParallelFor parallel_for_;
+  Index process_ = process_id();
+  std::atomic<bool> busy_{false};
+  std::unique_ptr<Crew> crew_ = std::make_unique<Crew>();
+};
+
+}

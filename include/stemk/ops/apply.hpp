@@ -1,0 +1,49 @@
+#pragma once
+
+#include <optional>
+
+#include "stemk/core/validate.hpp"
+#include "stemk/dispatch/context.hpp"
+
+namespace stemk::inline STEMK_ABI {
+
+/// The steps of `apply`, in their order. Axes of size 1 in the addend and the residual broadcast.
+struct ApplyOptions {
+  View<const float> addend{};
+  Activation activation{};
+  View<const float> scale{};  ///< A factor for each channel of the output.
+  View<const float> residual{};
+  int channel_axis = 1;  ///< For a gate or a scale. Use -1 after a `Linear`.
+};
+
+/// What a layer can fuse, as a pass of its own. The input and the residual may be the output itself.
+inline void apply(const Context& context, const View<const float>& input, const View<float>& output,
+                  const ApplyOptions& options) {
+  using namespace detail;  // NOLINT(google-build-using-namespace)
+  check_view({"apply", "input"}, input);
+  const bool per_channel = options.activation.is_gate() || !options.scale.absent();
+  const int axis = per_channel ? checked_axis({"apply", "channel_axis"}, options.channel_axis, input.rank()) : 0;
+  Shape shape = input.shape();
+  shape[axis] = check_activation("apply", options.activation, shape[axis]);
+  check_shape({"apply", "output"}, output.shape(), shape);
+  check_output({"apply", "output"}, output);
+  if (!same_elements(output, input)) check_apart({"apply", "output"}, output, "input", input);
+
+  std::optional<View<const float>> addend;
+  std::optional<View<const float>> scale;
+  std::optional<View<const float>> residual;
+  if (!options.addend.absent()) addend = validate_term({"apply", "addend"}, options.addend, input.shape(), output, false);
+  if (!options.residual.absent()) residual = validate_term({"apply", "residual"}, options.residual, shape, output, true);
+  if (!options.scale.absent()) {
+    check_per_channel({"apply", "scale"}, options.scale, shape[axis]);
+    check_apart({"apply", "output"}, output, "scale", options.scale);
+    Shape strides = Shape::filled(shape.rank(), 0);
+    strides[axis] = options.scale.strides()[0];
+    scale.emplace(options.scale.data(), shape, strides);
+  }
+  if (output.layout().elements() == 0) return;
+  context.engine()->apply({{input, output, addend ? &*addend : nullptr, residual ? &*residual : nullptr},
+                           options.activation, scale ? &*scale : nullptr, axis});
+}
+
+}

@@ -1,0 +1,121 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "stemk/core/buffer.hpp"
+#include "stemk/core/validate.hpp"
+#include "stemk/dispatch/context.hpp"
+#include "stemk/ops/row_runs.hpp"
+
+namespace stemk::inline STEMK_ABI {
+
+/// What `Linear`, `Conv` and `ConvTranspose` share. A plan keeps all that it needs, so the caller
+/// may free the weights and the context. It is movable, and may run on several threads at once.
+class Plan {
+ public:
+  /// Takes any strides, and any batch and length up to the planned ones.
+  void run(const View<const float>& input, const View<float>& output) const {
+    check(input, output);
+    execute({input, output}, nullptr);
+  }
+
+  /// The same, with an addend, a residual or the caller's workspace.
+  void run(const View<const float>& input, const View<float>& output, const RunOptions& options) const {
+    check(input, output);
+    const char* operation = name(state_->problem.operation);
+    std::optional<View<const float>> addend;
+    std::optional<View<const float>> residual;
+    if (!options.addend.absent()) {
+      Shape ungated = output.shape();
+      ungated[state_->is_linear() ? ungated.rank() - 1 : 1] = state_->problem.out_channels;
+      addend = detail::validate_term({operation, "addend"}, options.addend, ungated, output, false);
+    }
+    if (!options.residual.absent()) {
+      residual = detail::validate_term({operation, "residual"}, options.residual, output.shape(), output, true);
+    }
+    const LayerCall call{input, output, addend ? &*addend : nullptr, residual ? &*residual : nullptr};
+    float* scratch = options.workspace.data();
+    if (scratch != nullptr) {
+      detail::check_workspace(operation, options.workspace, static_cast<Index>(workspace_size()), call);
+      scratch += (0 - reinterpret_cast<std::uintptr_t>(scratch)) / sizeof(float) % detail::line_floats;
+    }
+    execute(call, scratch);
+  }
+
+  /// The output's shape at the planned size.
+  [[nodiscard]] const Shape& output_shape() const { return state().output_shape; }
+  /// The output's shape for a smaller input.
+  [[nodiscard]] Shape output_shape(const Shape& input_shape) const {
+    return detail::planned_output_shape(state().problem, state().input_shape, input_shape);
+  }
+  /// The planned output, dense and in the input's memory order.
+  [[nodiscard]] Layout output_layout() const {
+    return state().is_linear() ? Layout(output_shape()) : state().problem.output;
+  }
+
+  /// The provider that the next run will use.
+  [[nodiscard]] EpKind provider() const { return state().layer->provider(); }
+  /// Its name in settings, which tells custom backends apart.
+  [[nodiscard]] std::string provider_name() const { return state().layer->provider_name(); }
+  [[nodiscard]] std::string algorithm() const { return state().layer->algorithm(); }
+
+  /// The floats that `RunOptions::workspace` must hold.
+  [[nodiscard]] std::size_t workspace_size() const {
+    return detail::to_size(state().layer->scratch_size() + detail::line_floats - 1);
+  }
+
+ protected:
+  /// `input` is the shape as the caller sees it, which for a `Linear` is not the problem's.
+  Plan(detail::Pick pick, const Context& context, const Shape& input, const LayerProblem& problem,
+       const LayerWeights& weights)
+      : state_(detail::reporting_memory(name(problem.operation), [&] {
+          return std::make_unique<State>(State{context.engine(), context.engine()->plan(problem, weights, pick), problem,
+                                               input, detail::planned_output_shape(problem, input, input)});
+        })) {}
+
+ private:
+  struct State {
+    std::shared_ptr<detail::Engine> engine;  // First, so that it outlives the layer.
+    std::unique_ptr<detail::PlannedLayer> layer;
+    LayerProblem problem;
+    Shape input_shape;
+    Shape output_shape;
+
+    [[nodiscard]] bool is_linear() const { return problem.operation == Operation::Linear; }
+  };
+
+  [[nodiscard]] const State& state() const {
+    if (!state_) detail::reject(ErrorCode::InvalidArgument, {"Plan", "this"}, "a plan, got one that was moved from");
+    return *state_;
+  }
+
+  void check(const View<const float>& input, const View<float>& output) const {
+    const char* operation = name(state().problem.operation);
+    detail::check_view({operation, "input"}, input);
+    if (input.shape() == state_->input_shape) {
+      detail::check_shape({operation, "output"}, output.shape(), state_->output_shape);
+    } else {
+      detail::check_shape({operation, "output"}, output.shape(), output_shape(input.shape()));
+    }
+    detail::check_output({operation, "output"}, output);
+    detail::check_apart({operation, "output"}, output, "input", input);
+  }
+
+  void execute(const LayerCall& call, float* scratch) const {
+    if (call.output.layout().elements() == 0) return;
+    const auto run = [&](const LayerCall& layer_call) { state_->layer->run(layer_call, scratch); };
+    detail::reporting_memory(name(state_->problem.operation), [&] {
+      if (state_->is_linear()) {
+        detail::for_each_row_run(call, run);
+      } else {
+        run(call);
+      }
+    });
+  }
+
+  std::unique_ptr<const State> state_;
+};
+
+}

@@ -1,0 +1,8 @@
+// stemk: fast matrix products and convolutions. This is the one header to include.
+#pragma once
+
+#include "stemk/backends/backend.hpp"
+#include "stemk/dispatch/context.hpp"
+#include "stemk/ops/apply.hpp"
+#include "stemk/ops/gemm.hpp"
+#include "stemk/ops/layers.hpp"

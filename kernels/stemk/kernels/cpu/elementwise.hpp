@@ -1,0 +1,99 @@
+// An epilogue as a pass of its own, over a view of any rank.
+#pragma once
+
+#include "stemk/kernels/cpu/epilogue.hpp"
+
+namespace stemk::inline STEMK_ABI::cpu {
+
+/// A box of a view that fits a small buffer, which holds it densely in the output's memory order.
+struct Box {
+  Shape origin;
+  Shape extent;
+  Shape pitch;
+
+  template <class T>
+  [[nodiscard]] T* corner(const View<T>& view) const {
+    T* data = view.data();
+    for (int axis = 0; axis < origin.rank(); ++axis) data += origin[axis] * view.strides()[axis];
+    return data;
+  }
+
+  void read(const Isa& isa, const View<const float>& view, float* buffer) const {
+    Loops loops;
+    for (int axis = 0; axis < origin.rank(); ++axis) loops.add({extent[axis], view.strides()[axis], pitch[axis]});
+    loops.copy(isa, corner(view), buffer);
+  }
+
+  void write(const Isa& isa, const float* buffer, const View<float>& view) const {
+    Loops loops;
+    for (int axis = 0; axis < origin.rank(); ++axis) loops.add({extent[axis], pitch[axis], view.strides()[axis]});
+    loops.copy(isa, buffer, corner(view));
+  }
+};
+
+/// Writes `output` box by box. `source(box, buffer)` gives the values that the epilogue starts from,
+/// at a cost of `cycles` each.
+template <class Source>
+void elementwise(const Machine& machine, Workers& workers, const Epilogue& epilogue, int channel_axis,
+                 const View<float>& output, double cycles, Source source) {
+  constexpr Index capacity = 1024;
+  const int rank = output.rank();
+  const Shape& shape = output.shape();
+  std::array<int, Shape::capacity> order{};  // Innermost first.
+  for (int axis = 0; axis < rank; ++axis) {
+    std::size_t place = to_size(axis);
+    for (; place > 0 && magnitude(output.strides()[order[place - 1]]) > magnitude(output.strides()[axis]); --place) {
+      order[place] = order[place - 1];
+    }
+    order[place] = axis;
+  }
+  const std::span<const int> axes{order.data(), to_size(rank)};
+  Shape full = shape;
+  Index size = 1;
+  Index boxes = 1;
+  for (const int axis : axes) {
+    full[axis] = even_piece(shape[axis], capacity / size);
+    size *= full[axis];
+    boxes *= ceil_div(shape[axis], full[axis]);
+  }
+
+  const int threads = machine.threads_for(cycles * real(output.layout().elements()));
+  share_out(workers, threads, boxes, [&](int /*worker*/, Index begin, Index end) {
+    alignas(64) float values[capacity] = {};
+    alignas(64) float gates[capacity] = {};
+    alignas(64) float operand[capacity] = {};
+    for (Index index = begin; index < end; ++index) {
+      Box box{shape, shape, shape};
+      Index rest = index;
+      Index length = 1;
+      for (const int axis : axes) {
+        const Index count = ceil_div(shape[axis], full[axis]);
+        box.origin[axis] = rest % count * full[axis];
+        box.extent[axis] = std::min(full[axis], shape[axis] - box.origin[axis]);
+        box.pitch[axis] = length;
+        length *= box.extent[axis];
+        rest /= count;
+      }
+      Box gate_box = box;
+      source(box, values);
+      if (epilogue.activation.is_gate()) {
+        gate_box.origin[channel_axis] += shape[channel_axis];
+        source(gate_box, gates);
+      }
+      epilogue.finish(machine.isa, {1, 0, length}, values, gates, [&](const View<const float>& view, bool is_gate) {
+        (is_gate ? gate_box : box).read(machine.isa, view, operand);
+        return operand;
+      });
+      box.write(machine.isa, values, output);
+    }
+  });
+}
+
+/// `output = epilogue(input)`.
+inline void apply(const Machine& machine, Workers& workers, const Epilogue& epilogue, int channel_axis,
+                  const View<const float>& input, const View<float>& output) {
+  elementwise(machine, workers, epilogue, channel_axis, output, 1,
+              [&](const Box& box, float* buffer) { box.read(machine.isa, input, buffer); });
+}
+
+}

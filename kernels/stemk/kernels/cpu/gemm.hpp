@@ -1,0 +1,174 @@
+// Matrix products with no plan. A block of `b` is packed into the second cache level, and rows of
+// `a` pass over it from where they are.
+#pragma once
+
+#include "stemk/kernels/cpu/copy.hpp"
+#include "stemk/kernels/cpu/machine.hpp"
+
+namespace stemk::inline STEMK_ABI::cpu {
+
+class Gemm {
+ public:
+  Gemm(const Machine& machine, const GemmCall& call)
+      : isa_(machine.isa), call_(call), m_(call.m), n_(call.n), k_(call.k) {
+    orient();
+    const auto [a, b, c] = operands(0);
+    const Index cache = machine.caches.second;
+    const bool b_has_lanes = b.column == 1 || n_ == 1;
+    const bool a_has_steps = a.column == 1 || k_ <= 1;
+    use_dot_ = a_has_steps && b.row == 1 && k_ >= 2 * isa_.width && (m_ <= 2 || n_ < isa_.width / 2);
+    const bool b_is_near = k_ * magnitude(b.row) <= cache / 8 && k_ * n_ <= cache / 8;
+    pack_b_ = !use_dot_ && k_ > 0 && !(b_has_lanes && (m_ <= tile_rows || b_is_near));
+    pack_a_ = !a_has_steps && n_ > isa_.panel && magnitude(a.column) * k_ > cache / 8;
+    stage_c_ = c.column != 1 && n_ > 1;
+
+    const double elements = real(m_) * real(k_) + real(k_) * real(n_) + real(m_) * real(n_);
+    threads_ = machine.threads_for(real(call.batches) * (machine.cycles_for(real(m_) * real(n_) * real(k_)) + elements / 8));
+
+    // Unpacked rows of `b` are as many streams, and the processor follows only a few.
+    const bool streams_b = !use_dot_ && !pack_b_ && k_ * n_ > cache && n_ > 4 * isa_.panel;
+    // Only the depth affects the result's bits, so it must not depend on the threads.
+    depth_ = use_dot_ ? k_ : even_piece(k_, streams_b ? 16 : std::min<Index>(512, cache / 256));
+    if (pack_a_ || pack_b_ || stage_c_ || threads_ > 1 || k_ * n_ > cache) {
+      choose_blocks(streams_b ? cache / 64 : cache / 2 / std::clamp<Index>(depth_, 32, 512));
+    }
+  }
+
+  void run(ScratchPool& pool, Workers& workers) const {
+    const Index size = packed_a_size_ + packed_b_size_ + staged_c_size_;
+    const ScratchPool::Lease scratch = pool.claim(size * threads_);
+    const Index blocks = row_blocks_ * lane_blocks_;
+    share_out(workers, threads_, call_.batches * blocks, [&](int worker, Index begin, Index end) {
+      for (Index task = begin; task < end; ++task) {
+        float* memory = scratch.data() + worker * size;
+        if (blocks == 1) {
+          compute(task, 0, 0, memory);
+        } else {
+          compute(task / blocks, task % blocks / lane_blocks_ * rows_, task % lane_blocks_ * lanes_, memory);
+        }
+      }
+    });
+  }
+
+ private:
+  struct Operands {
+    Matrix<const float> a;
+    Matrix<const float> b;
+    Matrix<float> c;
+  };
+
+  /// Lanes run along a row of `c`. The transposed product serves where its columns suit better.
+  void orient() {
+    const Matrix<float> c = call_.matrix(call_.c, 0);
+    flipped_ = m_ > 1 && (n_ == 1 || magnitude(c.row) < magnitude(c.column));
+    if (flipped_) std::swap(m_, n_);
+    rows_ = m_;
+    lanes_ = n_;
+  }
+
+  [[nodiscard]] Operands operands(Index item) const {
+    const Operands o{call_.matrix(call_.a, item), call_.matrix(call_.b, item), call_.matrix(call_.c, item)};
+    return flipped_ ? Operands{o.b.transposed(), o.a.transposed(), o.c.transposed()} : o;
+  }
+
+  void choose_blocks(Index most_lanes) {
+    lanes_ = even_piece(n_, most_lanes, isa_.panel);
+    if (pack_a_ || stage_c_) rows_ = even_piece(m_, 384, tile_rows);
+
+    const auto tasks = [&] { return call_.batches * ceil_div(m_, rows_) * ceil_div(n_, lanes_); };
+    const auto uneven = [&] { return tasks() < Index{8} * threads_ && tasks() % threads_ != 0; };
+    while (uneven()) {
+      // Narrower blocks cost nothing more to pack, so they come first.
+      if (lanes_ > isa_.panel && (lanes_ > 4 * isa_.panel || lanes_ >= rows_)) {
+        lanes_ = even_piece(n_, lanes_ - isa_.panel, isa_.panel);
+      } else if (rows_ > tile_rows) {
+        rows_ = even_piece(m_, rows_ - tile_rows, tile_rows);
+      } else {
+        break;
+      }
+    }
+    row_blocks_ = ceil_div(m_, rows_);
+    lane_blocks_ = ceil_div(n_, lanes_);
+    packed_a_size_ = pack_a_ ? rows_ * spread_pitch(depth_) : 0;
+    packed_b_size_ = pack_b_ ? round_up(depth_ * lanes_, line_floats) : 0;
+    staged_c_size_ = stage_c_ ? rows_ * spread_pitch(lanes_) : 0;
+  }
+
+  void pack_b(Matrix<const float> b, Index depth, Index lanes, float* packed) const {
+    const Index panel = isa_.panel;
+    const Index whole = lanes / panel;
+    // A few rows at a time, so that the source is read in order.
+    const Index chunk = b.column == 1 ? 16 : depth;
+    for (Index step = 0; step < depth; step += chunk) {
+      const Loop steps{std::min(chunk, depth - step), b.row, panel};
+      const float* from = b.from(step, 0).data;
+      float* to = packed + step * panel;
+      Loops{{whole, panel * b.column, depth * panel}, steps, {panel, b.column, 1}}.copy(isa_, from, to);
+      if (whole * panel == lanes) continue;
+      Loops{steps, {lanes - whole * panel, b.column, 1}}.copy(isa_, from + whole * panel * b.column, to + whole * depth * panel);
+    }
+  }
+
+  void compute(Index item, Index row, Index lane, float* scratch) const {
+    const auto [a, b, c] = operands(item);
+    const Tap only_tap;
+    Product p{.rows = std::min(rows_, m_ - row), .lanes = std::min(lanes_, n_ - lane), .taps = &only_tap, .tap_count = 1};
+    p.alpha = k_ > 0 ? call_.options.alpha : 1;
+    p.beta = call_.options.beta;
+    float* const corner = c.from(row, lane).data;
+    p.c = stage_c_ ? scratch + packed_a_size_ + packed_b_size_ : corner;
+    p.c_row = stage_c_ ? spread_pitch(lanes_) : c.row;
+    if (stage_c_ && p.beta != 0) Loops{{p.rows, c.row, p.c_row}, {p.lanes, c.column, 1}}.copy(isa_, corner, p.c);
+
+    if (k_ == 0) isa_.multiply(p);
+    for (Index step = 0; step < k_; step += depth_) {
+      p.depth = std::min(depth_, k_ - step);
+      set_a(p, a.from(row, step), scratch);
+      set_b(p, b.from(step, lane), scratch + packed_a_size_);
+      (use_dot_ ? isa_.dot : isa_.multiply)(p);
+      p.beta = 1;
+    }
+    if (stage_c_) Loops{{p.rows, p.c_row, c.row}, {p.lanes, 1, c.column}}.copy(isa_, p.c, corner);
+  }
+
+  void set_a(Product& p, Matrix<const float> a, float* packed) const {
+    if (pack_a_) {
+      const Index pitch = spread_pitch(depth_);
+      Loops{{p.rows, a.row, pitch}, {p.depth, a.column, 1}}.copy(isa_, a.data, packed);
+      a = {packed, pitch, 1};
+    }
+    p.a = a.data;
+    p.a_row = a.row;
+    p.a_step = a.column;
+    p.a_panel = p.rows > tile_rows ? tile_rows * a.row : 0;
+  }
+
+  void set_b(Product& p, Matrix<const float> b, float* packed) const {
+    if (pack_b_) pack_b(b, p.depth, p.lanes, packed);
+    p.b = pack_b_ ? packed : b.data;
+    p.b_step = pack_b_ ? isa_.panel : b.row;
+    p.b_panel = use_dot_ ? b.column : pack_b_ ? p.depth * isa_.panel : isa_.panel;
+  }
+
+  const Isa& isa_;
+  const GemmCall& call_;
+  Index m_;
+  Index n_;
+  Index k_;
+  bool flipped_ = false;
+  bool use_dot_ = false;
+  bool pack_a_ = false;
+  bool pack_b_ = false;
+  bool stage_c_ = false;
+  int threads_ = 1;
+  Index rows_ = 0;  // The size of a block.
+  Index lanes_ = 0;
+  Index depth_ = 0;
+  Index row_blocks_ = 1;
+  Index lane_blocks_ = 1;
+  Index packed_a_size_ = 0;
+  Index packed_b_size_ = 0;
+  Index staged_c_size_ = 0;
+};
+
+}

@@ -1,0 +1,28 @@
+// Compiles the vector code for each instruction set of the target, and finds those that can run.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "stemk/kernels/cpu/isa.hpp"
+#include "stemk/kernels/cpu/processor.hpp"
+#include "stemk/kernels/cpu/winograd_points.hpp"
+
+#define STEMK_FOR_EACH_ISA "stemk/kernels/cpu/vector/all.inc"
+#include "stemk/kernels/simd/for_each_isa.inc"
+
+namespace stemk::inline STEMK_ABI::cpu {
+
+/// The instruction sets that `processor` can run, slowest first.
+inline std::vector<Isa> runnable_isas([[maybe_unused]] const Processor& processor) {
+  std::vector<Isa> isas{generic::table("generic")};
+#if defined(STEMK_X86_64)
+  if (processor.has_avx2) isas.push_back(avx2::table("avx2"));
+  if (processor.has_avx512) isas.push_back(avx512::table("avx512"));
+#elif defined(STEMK_AARCH64)
+  isas.push_back(neon::table("neon"));
+#endif
+  return isas;
+}
+
+}

@@ -1,0 +1,164 @@
+// How a layer is cut into tasks: tiles of positions, and blocks of output channels.
+#pragma once
+
+#include <vector>
+
+#include "stemk/kernels/cpu/machine.hpp"
+#include "stemk/kernels/cpu/window.hpp"
+
+namespace stemk::inline STEMK_ABI::cpu {
+
+/// What the lanes of a vector hold. That is the innermost axis of a tile in scratch, whatever the
+/// order of the caller's memory.
+enum class Lanes { Positions, Channels };
+
+/// Output channels that are computed together, and the input channels that they read.
+struct ChannelBlock {
+  Index first;
+  Index count;
+  Index first_input;
+  Index inputs;
+};
+
+/// What an algorithm asks of its tiles.
+struct TileRules {
+  Lanes lanes = Lanes::Positions;
+  Coord granule{1, 1, 1, 1};  ///< Tiles are multiples of this.
+  /// Where not 0, the axis is computed in whole granules and its input reaches this far.
+  Coord padded_last_offset{};
+  bool whole_vectors = false;  ///< Channels are read and written in whole vectors.
+};
+
+struct Tiling : TileRules {
+  Coord tile{};
+  Index block = 0;  ///< The most channels in a block.
+  Frame input;
+  Frame output;
+  /// With a gate, the second half of the list holds the gates of the first.
+  std::vector<ChannelBlock> blocks;
+};
+
+/// A tile of about `positions`, which fills the innermost axes first.
+inline Coord tile_of(const Geometry& geometry, const TileRules& rules, Index positions) {
+  Coord tile{};
+  Index granules = std::max<Index>(1, positions / volume(rules.granule));
+  for (std::size_t a = axis_count; a-- > 0;) {
+    const Index granule = rules.granule[a];
+    const Index count = even_piece(ceil_div(geometry.planned[a], granule), granules);
+    tile[a] = count * granule;
+    granules = tile[a] < geometry.planned[a] ? 1 : granules / count;
+  }
+  return tile;
+}
+
+inline Index tile_count(const Geometry& geometry, const Coord& tile) {
+  Coord counts{};
+  for (std::size_t a = 0; a < axis_count; ++a) counts[a] = ceil_div(geometry.planned[a], tile[a]);
+  return volume(counts);
+}
+
+/// Gives each axis its stride, from the innermost out, and returns the size of them all.
+template <class Field, class Count>
+Index stack(Frame& frame, Index size, Field field, Count count) {
+  for (std::size_t a = axis_count; a-- > 0;) {
+    frame.windows[a].*field = size;
+    size = std::min(capped_product(size, count(a)), Index{index_limit});
+  }
+  return size;
+}
+
+/// `[channel][bands][positions]`, or `[positions and their bands][channel]`.
+inline Frame input_frame(const Geometry& geometry, const TileRules& rules, const Coord& tile, Index channels,
+                         const Isa& isa) {
+  Frame frame;
+  for (std::size_t a = 0; a < axis_count; ++a) {
+    const Axis& axis = geometry.axes[a];
+    const Index padded = rules.padded_last_offset[a];
+    const Window by_phase = Window::by_phase(axis, std::max(padded, axis.last_offset()));
+    const Window by_tap = Window::by_tap(axis);
+    // A halo breaks a tile into lines, and short lines leave lanes empty.
+    const bool short_lines = rules.lanes == Lanes::Positions && a == x_axis && tile[a] < 2 * isa.width &&
+                             tile[a] < volume(tile) && by_tap.bands <= axis.kernel;
+    const bool smaller = by_tap.elements(tile[a]) < by_phase.elements(tile[a]);
+    frame.windows[a] = padded == 0 && (short_lines || smaller) ? by_tap : by_phase;
+  }
+  const auto length = [&](std::size_t a) { return tile[a] + frame.windows[a].halo; };
+  const auto bands = [&](std::size_t a) { return frame.windows[a].bands; };
+  if (rules.lanes == Lanes::Positions) {
+    const Index plane = spread_pitch(stack(frame, 1, &Window::pitch, length));
+    frame.channel = spread_pitch(stack(frame, plane, &Window::band_pitch, bands));
+    frame.size = capped_product(frame.channel, channels);
+    return frame;
+  }
+  frame.channel = 1;
+  frame.size = channels < 4 * line_floats ? channels : spread_pitch(channels);
+  for (std::size_t a = axis_count; a-- > 0;) {
+    Window& window = frame.windows[a];
+    window.band_pitch = frame.size;
+    window.pitch = capped_product(frame.size, bands(a));
+    frame.size = capped_product(window.pitch, length(a));
+  }
+  frame.size = round_up(frame.size + isa.width, line_floats);
+  return frame;
+}
+
+/// `[phases][channel][positions]`, or `[positions][phases][channel]`.
+inline Frame output_frame(const Geometry& geometry, const TileRules& rules, const Coord& tile, Index channels) {
+  Frame frame;
+  for (std::size_t a = 0; a < axis_count; ++a) frame.windows[a] = {geometry.phases[a], 1, geometry.phases[a]};
+  const auto length = [&](std::size_t a) { return tile[a]; };
+  const auto phases = [&](std::size_t a) { return geometry.phases[a]; };
+  if (rules.lanes == Lanes::Positions) {
+    frame.channel = spread_pitch(stack(frame, 1, &Window::pitch, length));
+    frame.size = stack(frame, capped_product(frame.channel, channels), &Window::band_pitch, phases);
+  } else {
+    frame.channel = 1;
+    frame.size = stack(frame, spread_pitch(stack(frame, channels, &Window::band_pitch, phases)), &Window::pitch, length);
+  }
+  return frame;
+}
+
+/// The largest tile of at most `most` positions for which `fits` holds, or else one of `least`.
+template <class Fits>
+Coord largest_tile(const Geometry& geometry, const TileRules& rules, Index least, Index most, Fits fits) {
+  Index positions = std::max(least, most);
+  while (positions > least && !fits(tile_of(geometry, rules, positions))) {
+    positions = std::max(least, std::min(positions, volume(tile_of(geometry, rules, positions))) * 7 / 8);
+  }
+  return tile_of(geometry, rules, positions);
+}
+
+/// A block size of about `most` channels, in multiples of `granule` or of whole groups. Where the
+/// tiles are too few to keep `threads` evenly busy, the blocks make up for it.
+inline Index block_size(const Geometry& geometry, const Coord& tile, Index most, Index granule, int threads) {
+  const Index channels = geometry.problem.output.shape()[1];
+  const Index group = geometry.problem.out_per_group();
+  const Index tiles = tile_count(geometry, tile);
+  const Index multiple = tiles >= Index{8} * threads ? 1 : threads / std::gcd(tiles, Index{threads});
+  if (geometry.problem.groups > 1 && most >= group) granule = std::lcm(group, group == 1 ? granule : 1);
+  const Index whole = geometry.problem.groups > 1 && most < group ? group : channels;
+  const Index pieces = round_up(ceil_div(whole, std::max(most / granule, Index{1}) * granule), multiple);
+  return std::min(whole, round_up(ceil_div(whole, pieces), granule));
+}
+
+inline Tiling make_tiling(const Geometry& geometry, const TileRules& rules, const Coord& tile, Index block,
+                          const Isa& isa) {
+  const LayerProblem& problem = geometry.problem;
+  const Index channels = problem.output.shape()[1];
+  const Index group = problem.out_per_group();
+  Tiling tiling{rules, tile, block, {}, output_frame(geometry, rules, tile, block), {}};
+  Index most_inputs = 0;
+  for (Index half = 0; half < problem.out_channels; half += channels) {
+    for (Index begin = 0, end = 0; begin < channels; begin = end) {
+      end = std::min({begin + block, channels, block < group ? round_up(begin + 1, group) : channels});
+      const Index first_group = (half + begin) / group;
+      const Index inputs = (ceil_div(half + end, group) - first_group) * problem.in_per_group();
+      tiling.blocks.push_back({half + begin, end - begin, first_group * problem.in_per_group(), inputs});
+      most_inputs = std::max(most_inputs, inputs);
+    }
+  }
+  tiling.input = input_frame(geometry, rules, tile, most_inputs, isa);
+  return tiling;
+}
+
+}

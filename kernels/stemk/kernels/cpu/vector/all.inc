@@ -1,0 +1,15 @@
+// Everything that is compiled once an ISA. isas.hpp includes it in each ISA's namespace.
+
+// clang-format off
+#include "stemk/kernels/cpu/vector/multiply.inc"
+#include "stemk/kernels/cpu/vector/lanewise.inc"
+#include "stemk/kernels/cpu/vector/dot.inc"
+#include "stemk/kernels/cpu/vector/copy.inc"
+#include "stemk/kernels/cpu/vector/winograd.inc"
+#include "stemk/kernels/cpu/vector/activation.inc"
+// clang-format on
+
+constexpr Isa table(const char* name) {
+  return {name, width, panel, multiply, multiply_lanewise, dot, copy, transform<false>, transform<true>,
+          activate, add, scale};
+}

@@ -1,0 +1,77 @@
+// Winograd's input and output transforms. winograd_points.hpp explains the matrices.
+
+STEMK_INLINE Vec constant(double value) { return splat(static_cast<float>(value)); }
+
+/// Applies a monic polynomial in x * x to every second vector of `d`.
+template <int Degree>
+STEMK_INLINE Vec apply_even(const double (&polynomial)[4], const Vec* d) {
+  Vec sum = d[Index{2} * Degree];
+  STEMK_UNROLL
+  for (int j = 0; j < Degree; ++j) sum = fma(constant(polynomial[j]), d[Index{2} * j], sum);
+  return sum;
+}
+
+template <int Count>
+STEMK_INLINE void input_points(const Transform& t, const float* from, float* to) {
+  constexpr Points points{Count};
+  constexpr int pairs = points.pairs;
+  Vec d[Count];
+  STEMK_UNROLL
+  for (int i = 0; i < Count; ++i) d[i] = load(from + i * t.from_point);
+  const Vec* shifted = points.has_zero ? d + 1 : d;  // The factor x of M(x).
+  STEMK_UNROLL
+  for (int pair = 0; pair < pairs; ++pair) {
+    const Vec low = apply_even<pairs - 1>(points.others[pair], shifted);
+    const Vec high = apply_even<pairs - 1>(points.others[pair], shifted + 1);
+    store(to + Index{2} * pair * t.to_point, fma(constant(points.positive[pair]), low, high));
+    store(to + (Index{2} * pair + 1) * t.to_point, fma(constant(-points.positive[pair]), low, high));
+  }
+  if (points.has_zero) store(to + (Count - 2) * t.to_point, apply_even<pairs>(points.all, d));
+  store(to + (Count - 1) * t.to_point, apply_even<pairs>(points.all, shifted));
+}
+
+template <int Count>
+STEMK_INLINE void output_points(const Transform& t, const float* from, float* to, Vec bias) {
+  constexpr Points points{Count};
+  Vec parts[2][points.pairs];  // For even and for odd powers.
+  STEMK_UNROLL
+  for (int pair = 0; pair < points.pairs; ++pair) {
+    const Vec plus = load(from + Index{2} * pair * t.from_point);
+    const Vec minus = load(from + (Index{2} * pair + 1) * t.from_point);
+    parts[0][pair] = plus + minus;
+    parts[1][pair] = plus - minus;
+  }
+  STEMK_UNROLL
+  for (int j = 0; j < Count - 1; ++j) {
+    Vec sum = bias;
+    if (j == 0 && points.has_zero) sum = sum + load(from + (Count - 2) * t.from_point);
+    STEMK_UNROLL
+    for (int pair = 0; pair < points.pairs; ++pair) {
+      const double power = points.powers[pair][j];
+      sum = power == 1 ? sum + parts[j % 2][pair] : fma(constant(power), parts[j % 2][pair], sum);
+    }
+    if (j == t.outputs - 1) return store(to + j * t.to_point, sum + load(from + (Count - 1) * t.from_point));
+    store(to + j * t.to_point, sum);
+  }
+}
+
+template <bool Output, int Count = most_points>
+void transform(const Transform& wanted) {
+  if constexpr (Count > fewest_points) {
+    if (wanted.points < Count) return transform<Output, Count - 1>(wanted);
+  }
+  const Transform t = wanted;  // A local copy, which the stores cannot alias.
+  for (Index i = 0; i < t.outer.size; ++i) {
+    for (Index j = 0; j < t.inner.size; ++j) {
+      const float* from = t.from + i * t.outer.from + j * t.inner.from;
+      float* to = t.to + i * t.outer.to + j * t.inner.to;
+      for (Index lane = 0; lane < t.lanes; lane += width) {
+        if constexpr (Output) {
+          output_points<Count>(t, from + lane, to + lane, t.bias != nullptr ? load(t.bias + lane) : splat(0));
+        } else {
+          input_points<Count>(t, from + lane, to + lane);
+        }
+      }
+    }
+  }
+}

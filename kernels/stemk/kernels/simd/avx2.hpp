@@ -1,0 +1,95 @@
+// Eight lanes of AVX2 with FMA. generic.hpp documents the interface.
+#pragma once
+
+#include <immintrin.h>
+
+#include "stemk/kernels/simd/target.hpp"
+
+#define STEMK_AVX2_FEATURES "avx2,fma"
+
+STEMK_TARGET_BEGIN(STEMK_AVX2_FEATURES)
+namespace stemk::inline STEMK_ABI::cpu::avx2 {
+
+constexpr int width = 8;
+constexpr int registers = 16;
+
+struct Vec {
+  __m256 v;
+};
+STEMK_INLINE Vec operator+(Vec a, Vec b) { return {_mm256_add_ps(a.v, b.v)}; }
+STEMK_INLINE Vec operator-(Vec a, Vec b) { return {_mm256_sub_ps(a.v, b.v)}; }
+STEMK_INLINE Vec operator*(Vec a, Vec b) { return {_mm256_mul_ps(a.v, b.v)}; }
+STEMK_INLINE Vec operator/(Vec a, Vec b) { return {_mm256_div_ps(a.v, b.v)}; }
+
+struct Mask {
+  Index count;
+};
+STEMK_INLINE Mask first_lanes(Index count) { return {count}; }
+
+STEMK_INLINE Vec splat(float x) { return {_mm256_set1_ps(x)}; }
+STEMK_INLINE Vec load(const float* p) { return {_mm256_loadu_ps(p)}; }
+STEMK_INLINE Vec load(const float* p, Mask m) {
+  const __m256i lanes = _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7);
+  const __m256i count = _mm256_set1_epi32(static_cast<int>(m.count));
+  return {_mm256_maskload_ps(p, _mm256_cmpgt_epi32(count, lanes))};
+}
+STEMK_INLINE void store(float* p, Vec a) { _mm256_storeu_ps(p, a.v); }
+// In pieces, because the masked store instruction is microcoded on AMD.
+STEMK_INLINE void store(float* p, Vec a, Mask m) {
+  if (m.count == width) return store(p, a);
+  __m128 rest = _mm256_castps256_ps128(a.v);
+  if ((m.count & 4) != 0) {
+    _mm_storeu_ps(p, rest);
+    rest = _mm256_extractf128_ps(a.v, 1);
+  }
+  if ((m.count & 2) != 0) {
+    _mm_storeu_si64(p + (m.count & 4), _mm_castps_si128(rest));
+    rest = _mm_movehl_ps(rest, rest);
+  }
+  if ((m.count & 1) != 0) _mm_store_ss(p + (m.count & 6), rest);
+}
+STEMK_INLINE void stream(float* p, Vec a) { _mm256_stream_ps(p, a.v); }
+STEMK_INLINE void fence() { _mm_sfence(); }
+
+STEMK_INLINE Vec fma(Vec a, Vec b, Vec c) { return {_mm256_fmadd_ps(a.v, b.v, c.v)}; }
+STEMK_INLINE float sum_lanes(Vec a) {
+  const __m128 four = _mm_add_ps(_mm256_castps256_ps128(a.v), _mm256_extractf128_ps(a.v, 1));
+  const __m128 two = _mm_add_ps(four, _mm_movehl_ps(four, four));
+  return _mm_cvtss_f32(_mm_add_ss(two, _mm_movehdup_ps(two)));
+}
+
+STEMK_INLINE Vec if_less(Vec a, Vec b, Vec x, Vec y) {
+  return {_mm256_blendv_ps(y.v, x.v, _mm256_cmp_ps(a.v, b.v, _CMP_LT_OQ))};
+}
+STEMK_INLINE Vec min(Vec a, Vec b) { return {_mm256_min_ps(a.v, b.v)}; }
+STEMK_INLINE Vec max(Vec a, Vec b) { return {_mm256_max_ps(a.v, b.v)}; }
+STEMK_INLINE Vec abs(Vec a) {
+  return {_mm256_and_ps(a.v, _mm256_castsi256_ps(_mm256_set1_epi32(0x7fffffff)))};
+}
+STEMK_INLINE Vec keep_nan(Vec source, Vec a) {
+  const __m256i bits = _mm256_castps_si256(abs(source).v);
+  const __m256i is_nan = _mm256_cmpgt_epi32(bits, _mm256_set1_epi32(0x7f800000));
+  return {_mm256_or_ps(a.v, _mm256_castsi256_ps(is_nan))};
+}
+STEMK_INLINE Vec nearest(Vec a) {
+  return {_mm256_round_ps(a.v, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC)};
+}
+STEMK_INLINE Vec power_of_two(Vec n) {
+  const __m256i exponent = _mm256_add_epi32(_mm256_cvtps_epi32(n.v), _mm256_set1_epi32(127));
+  return {_mm256_castsi256_ps(_mm256_slli_epi32(exponent, 23))};
+}
+
+STEMK_INLINE Vec load_quads(const float* p, Index stride) {
+  return {_mm256_insertf128_ps(_mm256_castps128_ps256(_mm_loadu_ps(p)), _mm_loadu_ps(p + stride), 1)};
+}
+STEMK_INLINE void store_quads(float* p, Index stride, Vec a) {
+  _mm_storeu_ps(p, _mm256_castps256_ps128(a.v));
+  _mm_storeu_ps(p + stride, _mm256_extractf128_ps(a.v, 1));
+}
+STEMK_INLINE Vec zip_low(Vec a, Vec b) { return {_mm256_unpacklo_ps(a.v, b.v)}; }
+STEMK_INLINE Vec zip_high(Vec a, Vec b) { return {_mm256_unpackhi_ps(a.v, b.v)}; }
+STEMK_INLINE Vec evens(Vec a, Vec b) { return {_mm256_shuffle_ps(a.v, b.v, 0x88)}; }
+STEMK_INLINE Vec odds(Vec a, Vec b) { return {_mm256_shuffle_ps(a.v, b.v, 0xdd)}; }
+
+}
+STEMK_TARGET_END

@@ -1,0 +1,88 @@
+// Sixteen lanes of AVX-512F. generic.hpp documents the interface.
+#pragma once
+
+#include <immintrin.h>
+
+#include "stemk/kernels/simd/target.hpp"
+
+#define STEMK_AVX512_FEATURES "avx512f,avx2,fma"
+
+STEMK_TARGET_BEGIN(STEMK_AVX512_FEATURES)
+namespace stemk::inline STEMK_ABI::cpu::avx512 {
+
+constexpr int width = 16;
+constexpr int registers = 32;
+
+struct Vec {
+  __m512 v;
+};
+STEMK_INLINE Vec operator+(Vec a, Vec b) { return {_mm512_add_ps(a.v, b.v)}; }
+STEMK_INLINE Vec operator-(Vec a, Vec b) { return {_mm512_sub_ps(a.v, b.v)}; }
+STEMK_INLINE Vec operator*(Vec a, Vec b) { return {_mm512_mul_ps(a.v, b.v)}; }
+STEMK_INLINE Vec operator/(Vec a, Vec b) { return {_mm512_div_ps(a.v, b.v)}; }
+
+using Mask = __mmask16;
+STEMK_INLINE Mask first_lanes(Index count) { return static_cast<Mask>((1U << count) - 1); }
+
+// The unmasked intrinsics begin from an undefined vector, which g++ 12 warns about. A full mask
+// compiles to the same instruction.
+constexpr Mask all = 0xffff;
+
+STEMK_INLINE Vec splat(float x) { return {_mm512_set1_ps(x)}; }
+STEMK_INLINE Vec load(const float* p) { return {_mm512_loadu_ps(p)}; }
+STEMK_INLINE Vec load(const float* p, Mask m) { return {_mm512_maskz_loadu_ps(m, p)}; }
+STEMK_INLINE void store(float* p, Vec a) { _mm512_storeu_ps(p, a.v); }
+STEMK_INLINE void store(float* p, Vec a, Mask m) { _mm512_mask_storeu_ps(p, m, a.v); }
+STEMK_INLINE void stream(float* p, Vec a) { _mm512_stream_ps(p, a.v); }
+STEMK_INLINE void fence() { _mm_sfence(); }
+
+template <int Which>
+STEMK_INLINE __m128 quad(Vec a) {
+  return _mm512_maskz_extractf32x4_ps(0xff, a.v, Which);
+}
+
+STEMK_INLINE Vec fma(Vec a, Vec b, Vec c) { return {_mm512_fmadd_ps(a.v, b.v, c.v)}; }
+STEMK_INLINE float sum_lanes(Vec a) {
+  const __m128 four = _mm_add_ps(_mm_add_ps(quad<0>(a), quad<2>(a)), _mm_add_ps(quad<1>(a), quad<3>(a)));
+  const __m128 two = _mm_add_ps(four, _mm_movehl_ps(four, four));
+  return _mm_cvtss_f32(_mm_add_ss(two, _mm_movehdup_ps(two)));
+}
+
+STEMK_INLINE Vec if_less(Vec a, Vec b, Vec x, Vec y) {
+  return {_mm512_mask_blend_ps(_mm512_cmp_ps_mask(a.v, b.v, _CMP_LT_OQ), y.v, x.v)};
+}
+STEMK_INLINE Vec min(Vec a, Vec b) { return {_mm512_maskz_min_ps(all, a.v, b.v)}; }
+STEMK_INLINE Vec max(Vec a, Vec b) { return {_mm512_maskz_max_ps(all, a.v, b.v)}; }
+STEMK_INLINE Vec abs(Vec a) { return {_mm512_abs_ps(a.v)}; }
+STEMK_INLINE Vec keep_nan(Vec source, Vec a) {
+  const __m512i bits = _mm512_castps_si512(abs(source).v);
+  const Mask is_nan = _mm512_cmpgt_epi32_mask(bits, _mm512_set1_epi32(0x7f800000));
+  return {_mm512_mask_blend_ps(is_nan, a.v, source.v)};
+}
+STEMK_INLINE Vec nearest(Vec a) {
+  return {_mm512_maskz_cvtepi32_ps(all, _mm512_maskz_cvtps_epi32(all, a.v))};
+}
+STEMK_INLINE Vec power_of_two(Vec n) {
+  const __m512i exponent = _mm512_add_epi32(_mm512_maskz_cvtps_epi32(all, n.v), _mm512_set1_epi32(127));
+  return {_mm512_castsi512_ps(_mm512_maskz_slli_epi32(all, exponent, 23))};
+}
+
+STEMK_INLINE Vec load_quads(const float* p, Index stride) {
+  __m512 a = _mm512_maskz_broadcast_f32x4(all, _mm_loadu_ps(p));
+  a = _mm512_insertf32x4(a, _mm_loadu_ps(p + stride), 1);
+  a = _mm512_insertf32x4(a, _mm_loadu_ps(p + 2 * stride), 2);
+  return {_mm512_insertf32x4(a, _mm_loadu_ps(p + 3 * stride), 3)};
+}
+STEMK_INLINE void store_quads(float* p, Index stride, Vec a) {
+  _mm_storeu_ps(p, quad<0>(a));
+  _mm_storeu_ps(p + stride, quad<1>(a));
+  _mm_storeu_ps(p + 2 * stride, quad<2>(a));
+  _mm_storeu_ps(p + 3 * stride, quad<3>(a));
+}
+STEMK_INLINE Vec zip_low(Vec a, Vec b) { return {_mm512_maskz_unpacklo_ps(all, a.v, b.v)}; }
+STEMK_INLINE Vec zip_high(Vec a, Vec b) { return {_mm512_maskz_unpackhi_ps(all, a.v, b.v)}; }
+STEMK_INLINE Vec evens(Vec a, Vec b) { return {_mm512_maskz_shuffle_ps(all, a.v, b.v, 0x88)}; }
+STEMK_INLINE Vec odds(Vec a, Vec b) { return {_mm512_maskz_shuffle_ps(all, a.v, b.v, 0xdd)}; }
+
+}
+STEMK_TARGET_END

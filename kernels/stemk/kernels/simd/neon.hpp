@@ -1,0 +1,69 @@
+// Four lanes of AArch64 NEON. generic.hpp documents the interface.
+#pragma once
+
+#include <arm_neon.h>
+
+#include "stemk/kernels/simd/target.hpp"
+
+namespace stemk::inline STEMK_ABI::cpu::neon {
+
+constexpr int width = 4;
+constexpr int registers = 32;
+
+struct Vec {
+  float32x4_t v;
+};
+STEMK_INLINE Vec operator+(Vec a, Vec b) { return {vaddq_f32(a.v, b.v)}; }
+STEMK_INLINE Vec operator-(Vec a, Vec b) { return {vsubq_f32(a.v, b.v)}; }
+STEMK_INLINE Vec operator*(Vec a, Vec b) { return {vmulq_f32(a.v, b.v)}; }
+STEMK_INLINE Vec operator/(Vec a, Vec b) { return {vdivq_f32(a.v, b.v)}; }
+
+struct Mask {
+  Index count;
+};
+STEMK_INLINE Mask first_lanes(Index count) { return {count}; }
+
+STEMK_INLINE Vec splat(float x) { return {vdupq_n_f32(x)}; }
+STEMK_INLINE Vec load(const float* p) { return {vld1q_f32(p)}; }
+STEMK_INLINE Vec load(const float* p, Mask m) {
+  if (m.count == width) return load(p);
+  float32x4_t a = vld1q_lane_f32(p, vdupq_n_f32(0), 0);
+  if (m.count > 1) a = vld1q_lane_f32(p + 1, a, 1);
+  if (m.count > 2) a = vld1q_lane_f32(p + 2, a, 2);
+  return {a};
+}
+STEMK_INLINE void store(float* p, Vec a) { vst1q_f32(p, a.v); }
+STEMK_INLINE void store(float* p, Vec a, Mask m) {
+  if (m.count == width) return store(p, a);
+  vst1q_lane_f32(p, a.v, 0);
+  if (m.count > 1) vst1q_lane_f32(p + 1, a.v, 1);
+  if (m.count > 2) vst1q_lane_f32(p + 2, a.v, 2);
+}
+STEMK_INLINE void stream(float* p, Vec a) { store(p, a); }
+STEMK_INLINE void fence() {}
+
+STEMK_INLINE Vec fma(Vec a, Vec b, Vec c) { return {vfmaq_f32(c.v, a.v, b.v)}; }
+STEMK_INLINE float sum_lanes(Vec a) { return vaddvq_f32(a.v); }
+
+STEMK_INLINE Vec if_less(Vec a, Vec b, Vec x, Vec y) { return {vbslq_f32(vcltq_f32(a.v, b.v), x.v, y.v)}; }
+STEMK_INLINE Vec min(Vec a, Vec b) { return {vminq_f32(a.v, b.v)}; }
+STEMK_INLINE Vec max(Vec a, Vec b) { return {vmaxq_f32(a.v, b.v)}; }
+STEMK_INLINE Vec abs(Vec a) { return {vabsq_f32(a.v)}; }
+STEMK_INLINE Vec keep_nan(Vec source, Vec a) {
+  const uint32x4_t bits = vandq_u32(vreinterpretq_u32_f32(source.v), vdupq_n_u32(0x7fffffff));
+  return {vbslq_f32(vcgtq_u32(bits, vdupq_n_u32(0x7f800000)), source.v, a.v)};
+}
+STEMK_INLINE Vec nearest(Vec a) { return {vrndnq_f32(a.v)}; }
+STEMK_INLINE Vec power_of_two(Vec n) {
+  const int32x4_t exponent = vaddq_s32(vcvtq_s32_f32(n.v), vdupq_n_s32(127));
+  return {vreinterpretq_f32_s32(vshlq_n_s32(exponent, 23))};
+}
+
+STEMK_INLINE Vec load_quads(const float* p, Index /*stride*/) { return load(p); }
+STEMK_INLINE void store_quads(float* p, Index /*stride*/, Vec a) { store(p, a); }
+STEMK_INLINE Vec zip_low(Vec a, Vec b) { return {vzip1q_f32(a.v, b.v)}; }
+STEMK_INLINE Vec zip_high(Vec a, Vec b) { return {vzip2q_f32(a.v, b.v)}; }
+STEMK_INLINE Vec evens(Vec a, Vec b) { return {vuzp1q_f32(a.v, b.v)}; }
+STEMK_INLINE Vec odds(Vec a, Vec b) { return {vuzp2q_f32(a.v, b.v)}; }
+
+}

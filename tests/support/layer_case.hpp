@@ -1,0 +1,40 @@
+// Convolutions with random shapes and data.
+#pragma once
+
+#include <stemk/stemk.hpp>
+#include <string>
+
+#include "reference.hpp"
+
+namespace test {
+
+struct LayerCase {
+  bool transposed = false;
+  Shape input_shape{};
+  Shape weight_shape{};
+  /// With one entry an axis in each option, and two in the padding.
+  stemk::ConvTransposeOptions options{};
+  Tensor input{};
+  Tensor weights{};
+  Tensor bias{};
+
+  /// Small, of any rank, and with every option.
+  static LayerCase random(Random& random);
+  /// With the same options on every axis, and no data yet.
+  static LayerCase of(bool transposed, const Shape& input, const Shape& weights, Index stride = 1, Index pad = 0, Index dilation = 1, Index groups = 1);
+
+  LayerCase& fill(Order order, Random& random);
+
+  [[nodiscard]] Index out_channels() const { return transposed ? weight_shape[1] * options.groups : weight_shape[0]; }
+  [[nodiscard]] stemk::Plan plan(const stemk::Context& context) const;
+  [[nodiscard]] Expected expected() const { return reference_conv(transposed, input, weights, bias, options); }
+  [[nodiscard]] std::string description() const;
+};
+
+/// Runs a plan into a new tensor of NaN, in the planned memory order.
+Tensor run(const stemk::Plan& plan, const Tensor& input);
+
+Order any_order(Random& random);
+stemk::Activation any_activation(Random& random, bool allow_gate);
+
+}
