@@ -13,6 +13,9 @@ inline double multiply_add_for(Index steps) {
     for (int i = 0; i < chains; ++i) sums[i] = fma(sums[i], x, x);
   }
   STEMK_UNROLL
-  for (int i = 0; i < chains; ++i) unknown = sum_lanes(sums[i]);
+  for (int i = 1; i < chains; ++i) sums[0] = sums[0] + sums[i];
+  float lanes[width];
+  store(lanes, sums[0]);
+  for (const float lane : lanes) unknown = lane;
   return 2.0 * chains * width * static_cast<double>(steps);
 }

@@ -15,6 +15,8 @@ namespace cpu = stemk::cpu;
 
 std::vector<cpu::Isa> isas() { return cpu::runnable_isas(cpu::this_processor()); }
 
+bool is_winograd(const cpu::Candidate& candidate) { return candidate.family == cpu::Candidate::Family::Winograd; }
+
 /// Runs `candidate` as if it were long enough to need all of the machine's threads.
 struct Trial {
   const LayerCase& layer;
@@ -58,7 +60,7 @@ TEST_CASE("every algorithm matches the reference, with the same bits on any numb
       const cpu::Caches caches{random.pick({1 << 10, 1 << 13, 1 << 17}), random.pick({1 << 10, 1 << 22})};
       const std::vector<cpu::Candidate> all = cpu::candidates(trial.geometry, {isa, caches});
       for (const cpu::Candidate& candidate : all) {
-        if (candidate.winograd && random.between(1, std::ssize(all)) > 4) continue;
+        if (is_winograd(candidate) && random.between(1, std::ssize(all)) > 4) continue;
         const auto run_on = [&](int threads) {
           const Tensor output{layout, random};
           const std::string name = trial.run(candidate, {isa, caches, threads}, {layer.input, output, fused ? &addend_view : nullptr});
@@ -71,7 +73,7 @@ TEST_CASE("every algorithm matches the reference, with the same bits on any numb
       }
     }
   }
-  for (const char* name : {"direct along positions", "direct along channels", "depthwise along channels", "winograd F(6,3)", "winograd F(4,4)",
+  for (const char* name : {"direct along positions", "direct along channels", "depthwise along channels", "depthwise along positions", "winograd F(6,3)", "winograd F(4,4)",
                            "winograd F(7,2)", "winograd F(4,5)", "winograd F(2,3)", "winograd F(4,2)"}) {
     CHECK_MESSAGE(seen.contains(name), std::string(name));
   }
@@ -117,7 +119,7 @@ TEST_CASE("with every algorithm, a NaN is never lost and stays within its tile")
       const Index spread = 8 * dilation * (transposed ? stride : 1);
       for (Index i = 0; i < expected.shape[2]; ++i) {
         const bool depends = std::binary_search(reached.begin(), reached.end(), i);
-        const bool near = candidate.winograd && i >= reached.front() - spread && i <= reached.back() + spread;
+        const bool near = is_winograd(candidate) && i >= reached.front() - spread && i <= reached.back() + spread;
         if (depends || !near) REQUIRE(std::isnan(output(0, 0, i)) == depends);
       }
     }

@@ -20,7 +20,7 @@ class CpuBackend {
   static const char* declines(const LayerProblem& /*problem*/) { return nullptr; }
 
   void gemm(const GemmCall& call, ScratchPool& scratch, Workers& workers) const {
-    cpu::Gemm{machine_, call}.run(scratch, workers);
+    cpu::gemm(machine_, call, scratch, workers);
   }
 
   [[nodiscard]] std::unique_ptr<LayerKernel> plan(const LayerProblem& problem, const LayerWeights& weights) const {

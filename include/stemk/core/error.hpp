@@ -79,7 +79,7 @@ struct Argument {
 
 /// Throws "operation: argument: expected ...".
 template <class... Parts>
-[[noreturn]] STEMK_COLD void reject(ErrorCode code, Argument argument, Parts... expected) {
+[[noreturn]] STEMK_COLD void reject(ErrorCode code, Argument argument, const Parts&... expected) {
   throw Error(code, concat(argument.operation, ": ", argument.name, ": expected ", expected...));
 }
 

@@ -50,8 +50,9 @@ struct GemmCall {
     T* data = view.data();
     for (int back = 3; back <= rank && item > 0; ++back) {
       const Index size = c.shape()[c.rank() - back];
-      if (view.shape()[rank - back] > 1) data += item % size * view.strides()[rank - back];
-      item /= size;
+      const Index outer = item < size ? 0 : item / size;
+      if (view.shape()[rank - back] > 1) data += (item - outer * size) * view.strides()[rank - back];
+      item = outer;
     }
     return {data, view.strides()[rank - 2], view.strides()[rank - 1]};
   }

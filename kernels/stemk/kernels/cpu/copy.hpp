@@ -28,15 +28,15 @@ class Loops {
   }
 
   /// Runs the loops, which it may reorder.
-  void copy(const Isa& isa, const float* from, float* to, bool streaming = false) {
+  void copy(const Isa& isa, const float* from, float* to) {
     if (empty_) return;
     join();
     // A transposition needs the source's contiguous loop in the innermost plane.
     for (int i = 0; i + 2 < count_ && loops_[count_ - 1].from != 1; ++i) {
       if (loops_[i].from == 1) std::swap(loops_[i], loops_[count_ - 2]);
     }
-    if (count_ >= 2) return copy_from(0, isa, from, to, streaming);
-    isa.copy(from, to, {1, 0, 0}, count_ == 1 ? loops_[0] : Loop{1, 1, 1}, streaming);
+    if (count_ >= 2) return copy_from(0, isa, from, to);
+    isa.copy(from, to, {1, 0, 0}, count_ == 1 ? loops_[0] : Loop{1, 1, 1});
   }
 
  private:
@@ -52,11 +52,11 @@ class Loops {
     count_ = kept;
   }
 
-  void copy_from(int level, const Isa& isa, const float* from, float* to, bool streaming) const {
+  void copy_from(int level, const Isa& isa, const float* from, float* to) const {
     const Loop& loop = loops_[level];
-    if (level == count_ - 2) return isa.copy(from, to, loop, loops_[level + 1], streaming);
+    if (level == count_ - 2) return isa.copy(from, to, loop, loops_[level + 1]);
     for (Index i = 0; i < loop.size; ++i) {
-      copy_from(level + 1, isa, from + i * loop.from, to + i * loop.to, streaming);
+      copy_from(level + 1, isa, from + i * loop.from, to + i * loop.to);
     }
   }
 

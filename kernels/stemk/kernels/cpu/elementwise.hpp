@@ -59,9 +59,9 @@ void elementwise(const Machine& machine, Workers& workers, const Epilogue& epilo
 
   const int threads = machine.threads_for(cycles * real(output.layout().elements()));
   share_out(workers, threads, boxes, [&](int /*worker*/, Index begin, Index end) {
-    alignas(64) float values[capacity] = {};
-    alignas(64) float gates[capacity] = {};
-    alignas(64) float operand[capacity] = {};
+    alignas(64) float values[capacity];
+    alignas(64) float gates[capacity];
+    alignas(64) float operand[capacity];
     for (Index index = begin; index < end; ++index) {
       Box box{shape, shape, shape};
       Index rest = index;
@@ -80,9 +80,9 @@ void elementwise(const Machine& machine, Workers& workers, const Epilogue& epilo
         gate_box.origin[channel_axis] += shape[channel_axis];
         source(gate_box, gates);
       }
-      epilogue.finish(machine.isa, {1, 0, length}, values, gates, [&](const View<const float>& view, bool is_gate) {
+      epilogue.finish(machine.isa, {1, length}, {values, 0}, {gates, 0}, {values, 0}, [&](const View<const float>& view, bool is_gate) {
         (is_gate ? gate_box : box).read(machine.isa, view, operand);
-        return operand;
+        return Plane<const float>{operand, 0};
       });
       box.write(machine.isa, values, output);
     }

@@ -7,13 +7,6 @@
 
 namespace stemk::inline STEMK_ABI::cpu {
 
-/// Runs of scratch memory. Each is padded to whole vectors, which may hold anything.
-struct Runs {
-  Index count;
-  Index pitch;
-  Index length;
-};
-
 /// The views are null where absent, and otherwise have the full shape.
 struct Epilogue {
   Activation activation;
@@ -24,22 +17,21 @@ struct Epilogue {
   [[nodiscard]] bool needs_operands() const { return addend != nullptr || scale != nullptr || residual != nullptr; }
   [[nodiscard]] bool empty() const { return activation.kind == Activation::Kind::None && !needs_operands(); }
 
-  /// Finishes `values` in place. `fetch(view, is_gate)` returns the matching part of a view, laid
-  /// out as the values are.
+  /// Works in place on `values` and `gates`, and the last step writes to `output`. `fetch(view,
+  /// is_gate)` returns the matching plane of a view.
   template <class Fetch>
-  void finish(const Isa& isa, const Runs& runs, float* values, float* gates, Fetch fetch) const {
-    const auto combine = [&](auto operation, float* target, const View<const float>* view, bool is_gate) {
-      if (view == nullptr) return;
-      const float* operand = fetch(*view, is_gate);
-      for (Index i = 0; i < runs.count; ++i) operation(target + i * runs.pitch, operand + i * runs.pitch, runs.length);
-    };
-    combine(isa.add, values, addend, false);
-    if (activation.is_gate()) combine(isa.add, gates, addend, true);
-    for (Index i = 0; i < runs.count; ++i) {
-      isa.activate(activation, values + i * runs.pitch, (activation.is_gate() ? gates : values) + i * runs.pitch, runs.length);
+  void finish(const Isa& isa, Extent extent, Plane<float> values, Plane<float> gates, Plane<float> output, Fetch fetch) const {
+    const bool activates = activation.kind != Activation::Kind::None;
+    const Plane<float> scaled = residual != nullptr ? values : output;
+    const Plane<float> activated = scale != nullptr ? values : scaled;
+    if (addend != nullptr) isa.add({extent, values, fetch(*addend, false), activates ? values : activated});
+    if (addend != nullptr && activation.is_gate()) isa.add({extent, gates, fetch(*addend, true), gates});
+    if (activates) {
+      const Plane<float> second = activation.is_gate() ? gates : values;
+      isa.activate(activation, {extent, values, {second.data, second.pitch}, activated});
     }
-    combine(isa.scale, values, scale, false);
-    combine(isa.add, values, residual, false);
+    if (scale != nullptr) isa.scale({extent, values, fetch(*scale, false), scaled});
+    if (residual != nullptr) isa.add({extent, values, fetch(*residual, false), output});
   }
 };
 

@@ -4,6 +4,7 @@
 
 #include "stemk/kernels/cpu/copy.hpp"
 #include "stemk/kernels/cpu/machine.hpp"
+#include "stemk/kernels/cpu/multiply.hpp"
 
 namespace stemk::inline STEMK_ABI::cpu {
 
@@ -23,14 +24,17 @@ class Gemm {
     stage_c_ = c.column != 1 && n_ > 1;
 
     const double elements = real(m_) * real(k_) + real(k_) * real(n_) + real(m_) * real(n_);
+    far_ = elements * real(call.batches) > real(cache);
     threads_ = machine.threads_for(real(call.batches) * (machine.cycles_for(real(m_) * real(n_) * real(k_)) + elements / 8));
 
     // Unpacked rows of `b` are as many streams, and the processor follows only a few.
     const bool streams_b = !use_dot_ && !pack_b_ && k_ * n_ > cache && n_ > 4 * isa_.panel;
+    // With few rows, fetching `b` takes as long as multiplying by it, so the two must overlap.
+    fetch_b_ = pack_b_ && m_ <= 128 && real(k_) * real(n_) > real(cache);
     // Only the depth affects the result's bits, so it must not depend on the threads.
-    depth_ = use_dot_ ? k_ : even_piece(k_, streams_b ? 16 : std::min<Index>(512, cache / 256));
+    depth_ = use_dot_ ? k_ : even_piece(k_, streams_b ? 16 : std::min<Index>(fetch_b_ ? 128 : depth_block, cache / 256));
     if (pack_a_ || pack_b_ || stage_c_ || threads_ > 1 || k_ * n_ > cache) {
-      choose_blocks(streams_b ? cache / 64 : cache / 2 / std::clamp<Index>(depth_, 32, 512));
+      choose_blocks(streams_b ? cache / 64 : cache / (fetch_b_ ? 4 : 2) / std::clamp<Index>(depth_, 32, depth_block));
     }
   }
 
@@ -115,20 +119,39 @@ class Gemm {
     Product p{.rows = std::min(rows_, m_ - row), .lanes = std::min(lanes_, n_ - lane), .taps = &only_tap, .tap_count = 1};
     p.alpha = k_ > 0 ? call_.options.alpha : 1;
     p.beta = call_.options.beta;
+    p.fetch_a = far_ && !pack_a_ && a.column == 1;
     float* const corner = c.from(row, lane).data;
     p.c = stage_c_ ? scratch + packed_a_size_ + packed_b_size_ : corner;
     p.c_row = stage_c_ ? spread_pitch(lanes_) : c.row;
     if (stage_c_ && p.beta != 0) Loops{{p.rows, c.row, p.c_row}, {p.lanes, c.column, 1}}.copy(isa_, corner, p.c);
 
-    if (k_ == 0) isa_.multiply(p);
+    Lookaheads ahead;
+    p.ahead = fetch_b_ ? &ahead : nullptr;
+    if (k_ == 0) multiply(isa_, p);
     for (Index step = 0; step < k_; step += depth_) {
       p.depth = std::min(depth_, k_ - step);
       set_a(p, a.from(row, step), scratch);
       set_b(p, b.from(step, lane), scratch + packed_a_size_);
-      (use_dot_ ? isa_.dot : isa_.multiply)(p);
+      if (fetch_b_) {
+        const bool last = step + depth_ >= k_;
+        ahead.weights.aim(block_of(b, last ? 0 : step + depth_, last ? lane + lanes_ : lane), real(p.rows * p.lanes * p.depth));
+      }
+      if (use_dot_) {
+        isa_.dot(p);
+      } else {
+        multiply(isa_, p);
+      }
       p.beta = 1;
     }
     if (stage_c_) Loops{{p.rows, p.c_row, c.row}, {p.lanes, 1, c.column}}.copy(isa_, p.c, corner);
+  }
+
+  [[nodiscard]] Lookahead::Box block_of(Matrix<const float> b, Index step, Index lane) const {
+    if (lane >= n_) return {};
+    const Index depth = std::min(depth_, k_ - step);
+    const Index lanes = std::min(lanes_, n_ - lane);
+    Lookahead::Box box{b.from(step, lane).data};
+    return b.row == 1 ? box.repeat(depth, 1).repeat(lanes, b.column) : box.repeat(lanes, b.column).repeat(depth, b.row);
   }
 
   void set_a(Product& p, Matrix<const float> a, float* packed) const {
@@ -159,7 +182,9 @@ class Gemm {
   bool use_dot_ = false;
   bool pack_a_ = false;
   bool pack_b_ = false;
+  bool fetch_b_ = false;
   bool stage_c_ = false;
+  bool far_ = false;  // The operands outgrow the second cache level.
   int threads_ = 1;
   Index rows_ = 0;  // The size of a block.
   Index lanes_ = 0;
@@ -170,5 +195,40 @@ class Gemm {
   Index packed_b_size_ = 0;
   Index staged_c_size_ = 0;
 };
+
+/// Does products that are small enough to be one slab each, with less ado than `Gemm`.
+inline bool try_small_gemm(const Machine& machine, const GemmCall& call) {
+  constexpr Index largest = 64;
+  const Matrix<const float> a = call.matrix(call.a, 0);
+  const Matrix<const float> b = call.matrix(call.b, 0);
+  const Matrix<float> c = call.matrix(call.c, 0);
+  if (call.m > largest || call.n > largest || call.k > largest || call.k == 0 || b.column != 1 || c.column != 1) return false;
+  if (call.batches > largest || call.batches * call.m * call.n * call.k > largest * largest * largest) return false;
+
+  const FloatMode mode;
+  Index a_rows[largest];
+  Index c_rows[largest];
+  for (Index row = 0; row < call.m; ++row) {
+    a_rows[row] = row * a.row;
+    c_rows[row] = row * c.row;
+  }
+  const Tap only_tap;
+  Slab s{&only_tap, 1, call.k};
+  s.c_rows = c_rows;
+  s.alpha = call.options.alpha;
+  s.beta = call.options.beta;
+  for (Index item = 0; item < call.batches; ++item) {
+    s.set_rows(call.m, call.matrix(call.a, item).data, a.column, a_rows);
+    s.set_lanes(call.n, call.matrix(call.b, item).data, b.row, machine.isa.panel);
+    s.c = call.matrix(call.c, item).data;
+    s.addend = s.beta != 0 ? s.c : nullptr;
+    machine.isa.multiply(s);
+  }
+  return true;
+}
+
+inline void gemm(const Machine& machine, const GemmCall& call, ScratchPool& scratch, Workers& workers) {
+  if (!try_small_gemm(machine, call)) Gemm{machine, call}.run(scratch, workers);
+}
 
 }

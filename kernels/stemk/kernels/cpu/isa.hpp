@@ -2,7 +2,9 @@
 // Only plain structs and one table of functions cross it.
 #pragma once
 
+#include "stemk/core/buffer.hpp"
 #include "stemk/core/options.hpp"
+#include "stemk/kernels/cpu/lookahead.hpp"
 
 namespace stemk::inline STEMK_ABI::cpu {
 
@@ -10,6 +12,10 @@ using namespace detail;  // NOLINT(google-build-using-namespace)
 
 /// Rows in a full register tile.
 constexpr int tile_rows = 6;
+
+/// The longest reduction that is summed in registers. It keeps a strip's rows of `a` in the first
+/// cache level, and the rounding error of long sums small.
+constexpr Index depth_block = 512;
 
 /// One loop of a copy: its length, and its strides in the source and in the destination.
 struct Loop {
@@ -23,14 +29,6 @@ struct Loop {
 struct Tap {
   Index a = 0;
   Index b = 0;
-};
-
-/// Rows of memory that the next piece of work will read. A product fetches them as it goes.
-struct Lookahead {
-  const float* data = nullptr;
-  Index rows = 0;
-  Index stride = 0;
-  Index length = 0;
 };
 
 /// `c[row][lane] = alpha * sum(a[row][tap][step] * b[tap][step][lane]) + beta * c + bias`.
@@ -61,7 +59,49 @@ struct Product {
   const float* row_bias = nullptr;  ///< A bias needs `alpha = 1` and `beta = 0`.
   const float* lane_bias = nullptr;
 
-  Lookahead ahead{};
+  bool fetch_a = false;  ///< Whether to prefetch rows of `a`, which are contiguous and not cached.
+  Lookaheads* ahead = nullptr;
+};
+
+/// Some rows of a product, over at most `depth_block` steps of its reduction.
+struct Slab {
+  Slab(const Tap* first_tap, Index tap_count, Index steps) : depth(steps), taps(first_tap), taps_end(first_tap + tap_count) {}
+
+  Index rows = 0;
+  Index lanes = 0;
+  Index depth;
+  const Tap* taps;
+  const Tap* taps_end;
+  const float* a = nullptr;
+  Index a_step = 0;
+  const Index* a_rows = nullptr;
+  const float* b = nullptr;
+  Index b_step = 0;
+  Index b_panel = 0;
+  float* c = nullptr;
+  const Index* c_rows = nullptr;
+  const float* row_bias = nullptr;
+  const float* addend = nullptr;  ///< What `beta` scales: null, `c`, or one row for all.
+  float alpha = 1;
+  float beta = 1;
+  // One segment is prefetched every `chunk` steps, until none is left.
+  const float* const* segment = nullptr;
+  const float* const* segments_end = nullptr;
+  Index chunk = 0;
+
+  void set_rows(Index count, const float* data, Index step, const Index* offsets) {
+    rows = count;
+    a = data;
+    a_step = step;
+    a_rows = offsets;
+  }
+
+  void set_lanes(Index count, const float* data, Index step, Index panel) {
+    lanes = count;
+    b = data;
+    b_step = step;
+    b_panel = panel;
+  }
 };
 
 /// One stage of a Winograd convolution: a small matrix applied to whole vectors of channels.
@@ -78,28 +118,49 @@ struct Transform {
   const float* bias = nullptr;
 };
 
+/// Rows of contiguous values, or of one value that is repeated along each.
+template <class T>
+struct Plane {
+  T* data;
+  Index pitch;
+  bool repeats = false;
+};
+
+struct Extent {
+  Index rows;
+  Index length;
+};
+
+/// `to = f(a, b)`, value by value. Only `b` may repeat, and `to` may be either of them.
+struct Pass {
+  Extent extent;
+  Plane<float> a;
+  Plane<const float> b;
+  Plane<float> to;
+};
+
 /// The kernels of one instruction set.
 struct Isa {
   const char* name;
   Index width;  ///< Lanes in a vector.
   Index panel;  ///< Lanes in a full register tile.
 
-  void (*multiply)(const Product&);
-  /// As `multiply`, where `a` too is a vector of lanes. It needs both row tables, a depth of 1 and
-  /// a bias, with `b` and the bias padded to whole vectors.
+  void (*multiply)(Slab&);
+  /// A product where `a` too is a vector of lanes. It needs both row tables, a depth of 1 and
+  /// a bias. With `b_step = 1`, `b` and the bias have a value for each lane, and are padded to whole
+  /// vectors. With `b_step = 0`, one vector of each serves all lanes.
   void (*multiply_lanewise)(const Product&);
-  /// As `multiply`, where the steps of `a` and `b` are contiguous and `b_panel` is the stride of one
+  /// A product where the steps of `a` and `b` are contiguous and `b_panel` is the stride of one
   /// lane. It takes no taps, tables or bias.
   void (*dot)(const Product&);
-  /// Copies a plane. With `streaming`, long rows bypass the caches.
-  void (*copy)(const float* from, float* to, Loop outer, Loop inner, bool streaming);
+  /// Copies a plane.
+  void (*copy)(const float* from, float* to, Loop outer, Loop inner);
   void (*transform_input)(const Transform&);
   void (*transform_output)(const Transform&);
 
-  // These work in place on whole vectors. `gates` is read only by a gate.
-  void (*activate)(const Activation&, float* values, const float* gates, Index count);
-  void (*add)(float* values, const float* terms, Index count);
-  void (*scale)(float* values, const float* factors, Index count);
+  void (*activate)(const Activation&, const Pass&);  ///< Only a gate reads `b`.
+  void (*add)(const Pass&);
+  void (*scale)(const Pass&);
 };
 
 }

@@ -3,6 +3,7 @@
 
 #include <string>
 
+#include "stemk/kernels/cpu/multiply.hpp"
 #include "stemk/kernels/cpu/tiling.hpp"
 
 namespace stemk::inline STEMK_ABI::cpu {
@@ -21,7 +22,7 @@ struct Task {
   Patch<const float> input;
   Patch<float> output;
   std::size_t block;
-  Lookahead ahead;
+  Lookaheads* ahead;  ///< Null where everything fits the cache.
   float* work;  ///< `work_size` floats, which last from `prepare` through a tile's blocks.
 };
 
@@ -36,19 +37,36 @@ class Method {
   std::string name;
   Tiling tiling;
   Index work_size = 0;
+  /// The multiply-adds of one output channel at one position, or 0 if it prefetches nothing.
+  double density = 0;
   /// Whether to read the caller's input where it lies, when a tile needs no padding.
   bool reads_in_place = false;
 };
 
-/// One of `parts` even shares of the rows.
-inline Lookahead share_of(Lookahead ahead, Index part, Index parts) {
-  if (ahead.rows == 0) return ahead;
-  Index& size = ahead.rows == 1 ? ahead.length : ahead.rows;
-  const Index begin = size * part / parts;
-  ahead.data += begin * (ahead.rows == 1 ? 1 : ahead.stride);
-  size = size * (part + 1) / parts - begin;
-  return size > 0 ? ahead : Lookahead{};
-}
+/// The offsets of a box of positions in a task's input and output, kept in its work area.
+struct RowTables {
+  Index* input;
+  Index* output;
+
+  static constexpr Index size(Index rows) { return 2 * rows * Index{sizeof(Index) / sizeof(float)}; }
+
+  RowTables(const Task& task, const Coord& extent)
+      : input(new (task.work) Index[to_size(2 * volume(extent))]), output(input + volume(extent)) {
+    const std::size_t inner = extent[x_axis] > 1 ? x_axis : y_axis;
+    Coord lines = extent;
+    const Index length = std::exchange(lines[inner], 1);
+    Coord line{};
+    Index row = 0;
+    do {
+      const Index first_input = offset_of(line, task.input.pitch);
+      const Index first_output = offset_of(line, task.output.pitch);
+      for (Index i = 0; i < length; ++i, ++row) {
+        input[row] = first_input + i * task.input.pitch[inner];
+        output[row] = first_output + i * task.output.pitch[inner];
+      }
+    } while (next_place(line, lines));
+  }
+};
 
 /// An offset of the input in a staged tile, and in the caller's memory with the planned strides.
 struct Location {
@@ -71,7 +89,7 @@ inline Location locate(const Geometry& geometry, const Frame& frame, const Coord
 /// The cycles that it takes to move `elements` between the caller's memory and a tile.
 inline double transfer_cycles(const Geometry& geometry, const Isa& isa, Lanes lanes, double elements) {
   const bool transposes = geometry.problem.channels_last != (lanes == Lanes::Channels);
-  return elements * (transposes ? 0.15 + 1.6 / real(isa.width) : 0.8 / real(isa.width));
+  return elements * (transposes ? 0.25 + 1.6 / real(isa.width) : 1.2 / real(isa.width));
 }
 
 inline double input_elements(const Geometry& geometry) { return real(geometry.problem.input.elements()); }

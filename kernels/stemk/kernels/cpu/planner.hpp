@@ -3,21 +3,26 @@
 #pragma once
 
 #include <memory>
-#include <optional>
+#include <type_traits>
 #include <vector>
 
 #include "stemk/core/validate.hpp"
+#include "stemk/kernels/cpu/depthwise.hpp"
 #include "stemk/kernels/cpu/direct.hpp"
 #include "stemk/kernels/cpu/scalar_layer.hpp"
+#include "stemk/kernels/cpu/short_layer.hpp"
 #include "stemk/kernels/cpu/tiled_layer.hpp"
 #include "stemk/kernels/cpu/winograd.hpp"
 
 namespace stemk::inline STEMK_ABI::cpu {
 
 struct Candidate {
+  enum class Family { Direct, Depthwise, Winograd };
+
   double cycles;
-  Direct::Kind direct;
-  std::optional<Schemes> winograd;  ///< If set, in place of `direct`.
+  Family family;
+  Lanes lanes;
+  Schemes schemes{};
 };
 
 /// The tiled algorithms that can do a layer, cheapest first.
@@ -29,11 +34,13 @@ inline std::vector<Candidate> candidates(const Geometry& geometry, const Machine
   };
   const LayerProblem& problem = geometry.problem;
   if (problem.in_channels() == 0 || problem.out_channels == 0) return all;
-  for (const auto kind : {Direct::Kind::AlongPositions, Direct::Kind::AlongChannels, Direct::Kind::Depthwise}) {
-    if (Direct::suits(kind, problem)) add({Direct::estimate(kind, geometry, machine), kind, {}});
+  using Family = Candidate::Family;
+  for (const Lanes lanes : {Lanes::Positions, Lanes::Channels}) {
+    add({Direct::estimate(lanes, geometry, machine), Family::Direct, lanes});
+    if (Depthwise::suits(lanes, geometry)) add({Depthwise::estimate(lanes, geometry, machine), Family::Depthwise, lanes});
   }
   if (problem.precision == Precision::exact) return all;
-  for (const Schemes& schemes : Winograd::candidates(geometry)) add({Winograd::estimate(schemes, geometry, machine), {}, schemes});
+  for (const Schemes& schemes : Winograd::candidates(geometry)) add({Winograd::estimate(schemes, geometry, machine), Family::Winograd, Lanes::Channels, schemes});
   return all;
 }
 
@@ -46,19 +53,16 @@ inline std::unique_ptr<LayerKernel> build(const Candidate& candidate, const Geom
   if (volume(geometry.phases) > modest / 256 + weights || std::any_of(geometry.axes.begin(), geometry.axes.end(), too_far)) {
     return nullptr;
   }
-  const int threads = machine.threads_for(candidate.cycles);
-  Tiling tiling = candidate.winograd ? Winograd::tile(*candidate.winograd, geometry, machine, threads)
-                                     : Direct::tile(candidate.direct, geometry, machine, threads);
-  const Index limit = candidate.winograd ? modest + weights : 4 * modest + 512 * weights;
-  if (std::max(tiling.input.size, tiling.output.size) > limit) return nullptr;
-
-  std::unique_ptr<const Method> method;
-  if (candidate.winograd) {
-    method = std::make_unique<Winograd>(*candidate.winograd, std::move(tiling), geometry, constants, machine);
-  } else {
-    method = std::make_unique<Direct>(candidate.direct, std::move(tiling), geometry, constants, machine);
+  const auto with = [&]<class M>(std::type_identity<M> /*method*/, const auto& variant, Index limit) -> std::unique_ptr<LayerKernel> {
+    Tiling tiling = M::tile(variant, geometry, machine, machine.threads_for(candidate.cycles));
+    if (std::max(tiling.input.size, tiling.output.size) > limit) return nullptr;
+    return std::make_unique<TiledLayer>(geometry, constants, machine, std::make_unique<M>(variant, std::move(tiling), geometry, constants, machine), candidate.cycles);
+  };
+  switch (candidate.family) {
+    case Candidate::Family::Winograd: return with(std::type_identity<Winograd>{}, candidate.schemes, modest + weights);
+    case Candidate::Family::Depthwise: return with(std::type_identity<Depthwise>{}, candidate.lanes, modest + weights);
+    default: return with(std::type_identity<Direct>{}, candidate.lanes, 4 * modest + 512 * weights);
   }
-  return std::make_unique<TiledLayer>(geometry, constants, machine, std::move(method), candidate.cycles);
 }
 
 inline bool weights_are_finite(const Geometry& geometry, const LayerWeights& constants) {
@@ -84,7 +88,10 @@ inline std::unique_ptr<LayerKernel> plan_layer(const LayerProblem& problem, cons
   const bool may_pad = problem.operation != Operation::Linear;
   if (!all.empty() && (!may_pad || weights_are_finite(geometry, constants))) {
     for (const Candidate& candidate : all) {
-      if (auto kernel = build(candidate, geometry, constants, machine)) return kernel;
+      std::unique_ptr<LayerKernel> kernel = build(candidate, geometry, constants, machine);
+      if (!kernel) continue;
+      if (!ShortLayer::suits(problem, machine)) return kernel;
+      return std::make_unique<ShortLayer>(problem, constants, machine, std::move(kernel));
     }
   }
   return std::make_unique<ScalarLayer>(problem, constants, machine);

@@ -18,7 +18,7 @@ class TiledLayer final : public LayerKernel {
         scale_(constants.scale, geometry.problem.output.shape()),
         planned_strides_(geometry.tensor<const float>(nullptr, geometry.problem.input).stride),
         cycles_a_position_(cycles / real(volume(geometry.planned))), threads_(machine.threads_for(cycles)),
-        gated_(geometry.problem.activation.is_gate()),
+        weights_(constants.weights.layout().elements()), gated_(geometry.problem.activation.is_gate()),
         blocks_(std::ssize(tiling_.blocks) / (gated_ ? 2 : 1)),
         worker_size_(tiling_.input.size + (gated_ ? 3 : 2) * tiling_.output.size + round_up(method_->work_size, line_floats)) {}
 
@@ -43,7 +43,7 @@ class TiledLayer final : public LayerKernel {
     Coord tiles{};
     bool input_in_place;
     bool output_in_place;
-    bool streaming;
+    bool outgrows_cache;
 
     Run(const TiledLayer& layer, const LayerCall& call)
         : input(layer.geometry_.tensor(call.input)), output(layer.geometry_.tensor(call.output)),
@@ -53,10 +53,9 @@ class TiledLayer final : public LayerKernel {
       const auto has_lanes = [&](const auto& tensor, Index step) {
         return tiling.lanes == Lanes::Channels ? tensor.channel == 1 : tensor.stride[x_axis] == 1 && step == 1;
       };
-      // An output that will leave the caches anyway is best not read into them first.
-      streaming = call.output.layout().elements() > layer.machine_.caches.last / 2 && call.residual == nullptr;
+      outgrows_cache = call.input.layout().elements() + call.output.layout().elements() + layer.weights_ > layer.machine_.caches.last / 8;
       input_in_place = layer.method_->reads_in_place && has_lanes(input, layer.geometry_.axes[x_axis].step());
-      output_in_place = epilogue.empty() && !streaming && volume(layer.geometry_.phases) == 1 && has_lanes(output, 1);
+      output_in_place = epilogue.empty() && !tiling.joins_lines && volume(layer.geometry_.phases) == 1 && has_lanes(output, 1);
       for (std::size_t a = 0; a < axis_count; ++a) {
         tiles[a] = sweep.count[a] <= tiling.tile[a] ? 1 : ceil_div(sweep.count[a], tiling.tile[a]);
         if (layer.geometry_.kernel[a] > 1 && input.stride[a] != layer.planned_strides_[a]) input_in_place = false;
@@ -71,6 +70,7 @@ class TiledLayer final : public LayerKernel {
           values_(staged_ + tiling_.input.size), operand_(values_ + tiling_.output.size),
           gates_(operand_ + tiling_.output.size) {
       task_.work = gates_ + (layer.gated_ ? tiling_.output.size : 0);
+      task_.ahead = run.outgrows_cache && layer.method_->density > 0 ? &ahead_ : nullptr;
     }
 
     void run_tasks(Index begin, Index end) {
@@ -79,9 +79,8 @@ class TiledLayer final : public LayerKernel {
       for (Index left = end - begin; left > 0; block = 0) {
         enter(tile);
         const bool has_next = next_place(tile, run_.tiles) && left > layer_.blocks_ - block;
-        const Lookahead ahead = has_next ? lookahead(tile) : Lookahead{};
-        for (; block < layer_.blocks_ && left > 0; ++block, --left) {
-          task_.ahead = share_of(ahead, block, layer_.blocks_);
+        for (bool first = true; block < layer_.blocks_ && left > 0; ++block, --left, first = false) {
+          if (task_.ahead != nullptr) look_ahead(block, first, has_next ? &tile : nullptr);
           run_block(to_size(block));
         }
       }
@@ -89,6 +88,7 @@ class TiledLayer final : public LayerKernel {
 
    private:
     void enter(const Coord& tile) {
+      tile_ = tile;
       whole_granules_ = true;
       for (std::size_t a = 0; a < axis_count; ++a) {
         const Index first = tile[a] * tiling_.tile[a];
@@ -102,26 +102,54 @@ class TiledLayer final : public LayerKernel {
       input_.channels = 0;
     }
 
-    /// The input of a later tile, as far as it is one set of evenly spaced rows.
-    [[nodiscard]] Lookahead lookahead(const Coord& tile) const {
-      if (layer_.geometry_.problem.groups > 1) return {};
-      const Tensor<const float>& input = run_.input;
-      Index offset = 0;
-      Index length = input.channel == 1 ? layer_.geometry_.problem.in_channels() : 1;
-      Lookahead ahead{nullptr, input.channel == 1 ? 1 : layer_.geometry_.problem.in_channels(), input.channel, 0};
-      for (std::size_t a = axis_count; a-- > 0;) {
-        const Window& window = tiling_.input.windows[a];
-        const Index start = run_.sweep.input_origin[a] + tile[a] * tiling_.tile[a] * window.step;
-        const Index first = std::max<Index>(start, 0);
-        const Index count = std::min(start + window.reach(tiling_.tile[a]), input.size[a]) - first;
-        if (count <= 0 || count > 2 * window.elements(tiling_.tile[a])) return {};
-        offset += first * input.stride[a];
-        if (count > 1 && input.stride[a] != length) return {};
-        length *= count;
+    /// The part of a tensor that a block's channels of a tile touch.
+    template <class T>
+    [[nodiscard]] Lookahead::Box box(const Tensor<T>& tensor, const Frame& frame, const Coord& origin, const Coord& tile,
+                                     Index first_channel, Index channels) const {
+      Coord first{};
+      Coord count{};
+      for (std::size_t a = 0; a < axis_count; ++a) {
+        const Window& window = frame.windows[a];
+        const Index start = origin[a] + tile[a] * tiling_.tile[a] * window.step;
+        first[a] = std::max<Index>(start, 0);
+        count[a] = std::min(start + window.reach(tiling_.tile[a]), tensor.size[a]) - first[a];
+        // Taps that lie far apart leave most of the span unread.
+        if (count[a] <= 0 || count[a] > 2 * window.elements(tiling_.tile[a])) return {};
       }
-      ahead.data = input.data + offset;
-      ahead.length = length;
-      return ahead;
+      Lookahead::Box result{tensor.data + first_channel * tensor.channel + offset_of(first, tensor.stride)};
+      std::size_t a = axis_count;
+      for (; a > 0 && tensor.stride[a - 1] < tensor.channel; --a) result.repeat(count[a - 1], tensor.stride[a - 1]);
+      result.repeat(channels, tensor.channel);
+      for (; a > 0; --a) result.repeat(count[a - 1], tensor.stride[a - 1]);
+      return result;
+    }
+
+    /// Aims at the next input that will be loaded, and the next output that will be written.
+    void look_ahead(Index index, bool first_of_tile, const Coord* next_tile) {
+      const bool last = index + 1 == layer_.blocks_;
+      const ChannelBlock& block = tiling_.blocks[to_size(index)];
+      const ChannelBlock& next = tiling_.blocks[last ? 0 : to_size(index + 1)];
+      const Coord* tile_of_next = last ? next_tile : &tile_;
+      const double work = layer_.method_->density * real(volume(task_.extent)) * (layer_.gated_ ? 2 : 1);
+      const auto aim_input = [&](const Coord* tile, Index channels) {
+        if (tile == nullptr) return ahead_.input.clear();
+        ahead_.input.aim(box(run_.input, tiling_.input, run_.sweep.input_origin, *tile, next.first_input, next.inputs), work * real(channels));
+      };
+      // Along channels, products fetch the caller's memory for themselves, strip by strip.
+      const bool by_strip = tiling_.lanes == Lanes::Channels && !tiling_.whole_vectors;
+      if (by_strip && run_.input_in_place && layer_.geometry_.problem.taps() == 1) {
+        ahead_.input.clear();
+      } else if (layer_.geometry_.problem.groups > 1) {
+        aim_input(tile_of_next, block.count);
+      } else if (first_of_tile) {
+        aim_input(next_tile, layer_.geometry_.problem.output.shape()[1] - block.first);
+      }
+      const Coord* tile = run_.output_in_place ? tile_of_next : &tile_;
+      const ChannelBlock& written = run_.output_in_place ? next : block;
+      // While products write long rows, the processor follows them by itself.
+      const bool followed = run_.output_in_place && (by_strip || task_.extent[x_axis] > 512);
+      if (tile == nullptr || followed) return ahead_.output.clear();
+      ahead_.output.aim(box(run_.output, tiling_.output, run_.sweep.output_origin, *tile, written.first, written.count), work * real(block.count));
     }
 
     void load_input(const ChannelBlock& block) {
@@ -146,7 +174,6 @@ class TiledLayer final : public LayerKernel {
       task_.block = block;
       task_.output = output;
       layer_.method_->compute(task_);
-      task_.ahead = {};
     }
 
     void run_block(std::size_t index) {
@@ -161,23 +188,40 @@ class TiledLayer final : public LayerKernel {
       if (layer_.gated_) compute(index + to_size(layer_.blocks_), {gates_, frame.channel, frame.pitches(), false});
       output_.first_channel = block.first;
       output_.channels = block.count;
-      if (!run_.epilogue.empty()) finish();
-      scatter(isa_, frame, output_, output, values_, run_.streaming);
-    }
+      if (run_.epilogue.empty()) return scatter(isa_, frame, output_, output, values_);
 
-    void finish() const {
-      const Frame& frame = tiling_.output;
-      const Index filters = (volume(layer_.geometry_.phases) - 1) * tiling_.block + output_.channels;
-      const Coord& extent = output_.extent;
-      const Index last = offset_of({extent[0] - 1, extent[1] - 1, extent[2] - 1, extent[3] - 1}, frame.pitches());
-      const Index pitch = frame.windows[x_axis].pitch;
-      const Runs runs = tiling_.lanes == Lanes::Positions ? Runs{filters, frame.channel, last + 1} : Runs{last / pitch + 1, pitch, filters};
-      run_.epilogue.finish(isa_, runs, values_, gates_, [&](const View<const float>& view, bool is_gate) {
+      const bool along_positions = tiling_.lanes == Lanes::Positions;
+      const Index filters = (volume(layer_.geometry_.phases) - 1) * tiling_.block + block.count;
+      const Coord& size = output_.extent;
+      const Index positions = offset_of({size[0] - 1, size[1] - 1, size[2] - 1, size[3] - 1}, frame.pitches()) / frame.windows[x_axis].pitch + 1;
+      const Plane<float> values{values_, along_positions ? frame.channel : frame.windows[x_axis].pitch};
+      const Plane<float> direct = plane_of(output, output_);
+      run_.epilogue.finish(isa_, along_positions ? Extent{filters, positions} : Extent{positions, filters}, values, {gates_, values.pitch},
+                           direct.data != nullptr ? direct : values, [&](const View<const float>& view, bool is_gate) {
         Region region = output_;
         if (is_gate) region.first_channel += layer_.geometry_.problem.out_channels / 2;
-        gather(isa_, frame, region, layer_.geometry_.tensor(view), operand_);
-        return operand_;
+        const Tensor<const float> operand = layer_.geometry_.tensor(view);
+        if (const Plane<const float> plane = plane_of(operand, region); plane.data != nullptr) return plane;
+        gather(isa_, frame, region, operand, operand_);
+        return Plane<const float>{operand_, values.pitch};
       });
+      if (direct.data == nullptr) scatter(isa_, frame, output_, output, values_);
+    }
+
+    /// A region of the output's shape as a plane that matches the block in scratch, or null data.
+    template <class T>
+    [[nodiscard]] Plane<T> plane_of(const Tensor<T>& tensor, const Region& region) const {
+      const std::array<Window, axis_count>& windows = tiling_.output.windows;
+      const Index position = tensor.stride[x_axis];
+      const Index lane = tiling_.lanes == Lanes::Positions ? position : tensor.channel;
+      bool matches = volume(layer_.geometry_.phases) == 1 && (lane == 1 || (lane == 0 && std::is_const_v<T>));
+      Index inner = 1;
+      for (std::size_t a = axis_count; a-- > 0 && matches; inner *= region.extent[a]) {
+        matches = region.extent[a] == 1 || (tensor.stride[a] == inner * position && windows[a].pitch == inner * windows[x_axis].pitch);
+      }
+      if (!matches) return {nullptr, 0};
+      return {tensor.data + region.first_channel * tensor.channel + offset_of(region.start, tensor.stride),
+              tiling_.lanes == Lanes::Positions ? tensor.channel : position, lane == 0};
     }
 
     const TiledLayer& layer_;
@@ -189,6 +233,8 @@ class TiledLayer final : public LayerKernel {
     float* operand_;
     float* gates_;
     Task task_{};
+    Lookaheads ahead_;
+    Coord tile_{};
     Region input_{};  // What `task_.input` holds.
     Region output_{};
     bool whole_granules_ = true;
@@ -202,6 +248,7 @@ class TiledLayer final : public LayerKernel {
   Coord planned_strides_;
   double cycles_a_position_;
   int threads_;
+  Index weights_;
   bool gated_;
   Index blocks_;
   Index worker_size_;

@@ -24,8 +24,11 @@ struct ChannelBlock {
 struct TileRules {
   Lanes lanes = Lanes::Positions;
   Coord granule{1, 1, 1, 1};  ///< Tiles are multiples of this.
+  Index multiple = 1;  ///< The number of granules that fills whole register tiles.
   /// Where not 0, the axis is computed in whole granules and its input reaches this far.
   Coord padded_last_offset{};
+  /// Lanes run on through the halo from one line to the next, and the output has gaps to match.
+  bool joins_lines = false;
   bool whole_vectors = false;  ///< Channels are read and written in whole vectors.
 };
 
@@ -42,9 +45,12 @@ struct Tiling : TileRules {
 inline Coord tile_of(const Geometry& geometry, const TileRules& rules, Index positions) {
   Coord tile{};
   Index granules = std::max<Index>(1, positions / volume(rules.granule));
+  Index multiple = rules.multiple;
   for (std::size_t a = axis_count; a-- > 0;) {
     const Index granule = rules.granule[a];
-    const Index count = even_piece(ceil_div(geometry.planned[a], granule), granules);
+    const Index all = ceil_div(geometry.planned[a], granule);
+    const Index count = even_piece(all, granules, all > granules && granules >= multiple ? multiple : 1);
+    multiple /= std::gcd(multiple, count);
     tile[a] = count * granule;
     granules = tile[a] < geometry.planned[a] ? 1 : granules / count;
   }
@@ -67,21 +73,17 @@ Index stack(Frame& frame, Index size, Field field, Count count) {
   return size;
 }
 
+inline Window input_window(const Axis& axis, Index extent, Index padded_last_offset) {
+  const Window by_phase = Window::by_phase(axis, std::max(padded_last_offset, axis.last_offset()));
+  const Window by_tap = Window::by_tap(axis);
+  return padded_last_offset == 0 && by_tap.elements(extent) < by_phase.elements(extent) ? by_tap : by_phase;
+}
+
 /// `[channel][bands][positions]`, or `[positions and their bands][channel]`.
 inline Frame input_frame(const Geometry& geometry, const TileRules& rules, const Coord& tile, Index channels,
                          const Isa& isa) {
   Frame frame;
-  for (std::size_t a = 0; a < axis_count; ++a) {
-    const Axis& axis = geometry.axes[a];
-    const Index padded = rules.padded_last_offset[a];
-    const Window by_phase = Window::by_phase(axis, std::max(padded, axis.last_offset()));
-    const Window by_tap = Window::by_tap(axis);
-    // A halo breaks a tile into lines, and short lines leave lanes empty.
-    const bool short_lines = rules.lanes == Lanes::Positions && a == x_axis && tile[a] < 2 * isa.width &&
-                             tile[a] < volume(tile) && by_tap.bands <= axis.kernel;
-    const bool smaller = by_tap.elements(tile[a]) < by_phase.elements(tile[a]);
-    frame.windows[a] = padded == 0 && (short_lines || smaller) ? by_tap : by_phase;
-  }
+  for (std::size_t a = 0; a < axis_count; ++a) frame.windows[a] = input_window(geometry.axes[a], tile[a], rules.padded_last_offset[a]);
   const auto length = [&](std::size_t a) { return tile[a] + frame.windows[a].halo; };
   const auto bands = [&](std::size_t a) { return frame.windows[a].bands; };
   if (rules.lanes == Lanes::Positions) {
@@ -106,14 +108,18 @@ inline Frame input_frame(const Geometry& geometry, const TileRules& rules, const
 inline Frame output_frame(const Geometry& geometry, const TileRules& rules, const Coord& tile, Index channels) {
   Frame frame;
   for (std::size_t a = 0; a < axis_count; ++a) frame.windows[a] = {geometry.phases[a], 1, geometry.phases[a]};
-  const auto length = [&](std::size_t a) { return tile[a]; };
+  const auto length = [&](std::size_t a) {
+    return tile[a] + (rules.joins_lines && a == x_axis ? input_window(geometry.axes[a], tile[a], 0).halo : 0);
+  };
   const auto phases = [&](std::size_t a) { return geometry.phases[a]; };
   if (rules.lanes == Lanes::Positions) {
     frame.channel = spread_pitch(stack(frame, 1, &Window::pitch, length));
     frame.size = stack(frame, capped_product(frame.channel, channels), &Window::band_pitch, phases);
   } else {
     frame.channel = 1;
-    frame.size = stack(frame, spread_pitch(stack(frame, channels, &Window::band_pitch, phases)), &Window::pitch, length);
+    // Phases and positions stay evenly spaced, so that a copy can treat them as one axis.
+    const Index filters = stack(frame, channels, &Window::band_pitch, phases);
+    frame.size = stack(frame, filters == channels ? spread_pitch(filters) : round_up(filters, line_floats), &Window::pitch, length);
   }
   return frame;
 }

@@ -79,8 +79,8 @@ template <class T>
 class RegionCopy {
  public:
   RegionCopy(const Isa& isa, const Frame& frame, const Region& region, const Tensor<T>& tensor,
-             float* scratch, bool streaming)
-      : isa_(isa), frame_(frame), region_(region), tensor_(tensor), scratch_(scratch), streaming_(streaming) {}
+             float* scratch)
+      : isa_(isa), frame_(frame), region_(region), tensor_(tensor), scratch_(scratch) {}
 
   void run() { split(0, region_.first_channel * tensor_.channel, 0, true); }
 
@@ -135,7 +135,7 @@ class RegionCopy {
       const float zero = 0;
       loops.copy(isa_, inside ? tensor_.data + in_tensor : &zero, scratch_ + in_scratch);
     } else {
-      loops.copy(isa_, scratch_ + in_scratch, tensor_.data + in_tensor, streaming_);
+      loops.copy(isa_, scratch_ + in_scratch, tensor_.data + in_tensor);
     }
   }
 
@@ -144,20 +144,19 @@ class RegionCopy {
   const Region& region_;
   const Tensor<T>& tensor_;
   float* scratch_;
-  bool streaming_;
   Coord elements_{};
   Coord bands_{};
 };
 
 /// Copies a region into scratch, with zeros where it falls outside the tensor.
 inline void gather(const Isa& isa, const Frame& frame, const Region& region, const Tensor<const float>& tensor, float* scratch) {
-  RegionCopy(isa, frame, region, tensor, scratch, false).run();
+  RegionCopy(isa, frame, region, tensor, scratch).run();
 }
 
 /// Copies a region out of scratch, less what falls outside the tensor.
 inline void scatter(const Isa& isa, const Frame& frame, const Region& region, const Tensor<float>& tensor,
-                    float* scratch, bool streaming) {
-  RegionCopy(isa, frame, region, tensor, scratch, streaming).run();
+                    float* scratch) {
+  RegionCopy(isa, frame, region, tensor, scratch).run();
 }
 
 }

@@ -40,8 +40,8 @@ struct Lattice : Scheme {
     }
     spacing = transforms() ? axis.dilation * axis.step() : axis.dilation;
     pieces_a_band = ceil_div(ceil_div(offsets, bands), taps);
-    const bool last_is_short = ceil_div(offsets, bands) % taps != 0;
-    last_tap_pieces = pieces() - (last_is_short ? bands : 0);
+    const Index before_last_taps = (pieces_a_band * taps - 1) * bands;
+    last_tap_pieces = pieces() - bands + std::clamp<Index>(offsets - before_last_taps, 0, bands);
   }
 
   [[nodiscard]] Index pieces() const { return pieces_a_band * bands; }
@@ -93,6 +93,7 @@ class Winograd final : public Method {
     const Index channels = geometry.problem.out_channels;
     TileRules rules{Lanes::Channels};
     rules.whole_vectors = true;
+    rules.multiple = tile_rows / std::gcd(Index{tile_rows}, sizes.x().interleaved);
     for (const std::size_t a : {y_axis, x_axis}) {
       const Lattice& lattice = sizes.lattices[a];
       rules.granule[a] = lattice.granule();
@@ -107,10 +108,10 @@ class Winograd final : public Method {
     };
     const Coord tile = largest_tile(geometry, rules, least * outputs, std::min(share, 192 * outputs), [&](const Coord& t) {
       return input_frame(geometry, rules, t, sizes.channels, isa).size + sizes.rows(t) * sizes.points * sizes.depth +
-             footprint(t, std::min(channels, 2 * granule)) <= cache / 2;
+             footprint(t, std::min(channels, 2 * granule)) <= cache * 3 / 4;
     });
     Index most = granule;
-    while (most < channels && footprint(tile, most + granule) <= cache / 2) most += granule;
+    while (most < channels && footprint(tile, most + granule) <= (sizes.points > most_points ? 3 : 1) * cache / 2) most += granule;
     return make_tiling(geometry, rules, tile, block_size(geometry, tile, most, granule, threads), isa);
   }
 
@@ -135,12 +136,18 @@ class Winograd final : public Method {
     lanes_ = round_up(phases_ * tiling.block, isa_.width);
     input_row_ = spread_pitch(round_up(sizes_.depth - sizes_.channels + round_up(sizes_.channels, isa_.width), isa_.width));
     input_plane_ = spread_pitch(rows * input_row_);
+    for (Index row = 0; row < rows; ++row) {
+      input_rows_.push_back(row * input_row_);
+      sum_rows_.push_back(row * lanes_);
+    }
     output_plane_ = spread_pitch(rows * lanes_);
     const Index line = std::max(tiling.input.windows[x_axis].elements(tiling.tile[x_axis]) * round_up(sizes_.channels, isa_.width),
                                 tiling.tile[x_axis] * lanes_);
     line_ = sizes_.y().transforms() && sizes_.x().transforms() ? spread_pitch(line) : 0;
     work_size = sizes_.points * (input_plane_ + output_plane_) + sizes_.y().points() * line_;
     pack(geometry, WeightReader{geometry, constants});
+    density = real(sizes_.points * sizes_.depth * phases_) / real(Index{sizes_.y().outputs} * sizes_.x().outputs);
+    far_weights_ = packed_.size() > machine.caches.last / 8;
   }
 
   void prepare(const Task& task) const override {
@@ -189,15 +196,18 @@ class Winograd final : public Method {
     float* const sums = task.work + sizes_.points * input_plane_;
     const Tap only_tap;
     Product p{.rows = sizes_.rows(task.extent), .lanes = lanes, .taps = &only_tap, .tap_count = 1,
-              .a_row = input_row_, .a_step = 1, .a_panel = tile_rows * input_row_,
-              .b_step = panel_, .b_panel = sizes_.depth * panel_, .c_row = lanes_};
+              .a_step = 1, .a_rows = input_rows_.data(),
+              .b_step = panel_, .b_panel = sizes_.depth * panel_, .c_rows = sum_rows_.data(), .ahead = task.ahead};
+    if (far_weights_ && task.ahead != nullptr) {
+      const Index rest = packed_.data() + packed_.size() - (bias + point_size_);
+      task.ahead->weights.aim(Lookahead::Box{bias + point_size_}.repeat(std::min(block_size_, rest), 1), real(p.rows * lanes * sizes_.depth * sizes_.points));
+    }
     for (Index point = 0; point < sizes_.points; ++point) {
       p.depth = point == sizes_.points - 1 ? sizes_.last_depth : sizes_.depth;
       p.a = task.work + point * input_plane_;
       p.b = bias + lanes_ + point * point_size_;
       p.c = sums + point * output_plane_;
-      p.ahead = share_of(task.ahead, point, sizes_.points);
-      isa_.multiply(p);
+      multiply(isa_, p);
     }
     transform_sums(task, sums, lanes, bias);
   }
@@ -372,12 +382,15 @@ class Winograd final : public Method {
   Index input_plane_ = 0;
   Index lanes_ = 0;
   Index output_plane_ = 0;
+  std::vector<Index> input_rows_;
+  std::vector<Index> sum_rows_;
   Index line_ = 0;  // Between two points of a line that is transformed along one axis of two.
   // Strides of the packed weights.
   Index panel_ = 0;
   Index point_size_ = 0;
   Index block_size_ = 0;
   FloatBuffer packed_;
+  bool far_weights_ = false;  // Too large to stay in a cache.
 };
 
 }

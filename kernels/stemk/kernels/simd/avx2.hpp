@@ -48,15 +48,8 @@ STEMK_INLINE void store(float* p, Vec a, Mask m) {
   }
   if ((m.count & 1) != 0) _mm_store_ss(p + (m.count & 6), rest);
 }
-STEMK_INLINE void stream(float* p, Vec a) { _mm256_stream_ps(p, a.v); }
-STEMK_INLINE void fence() { _mm_sfence(); }
 
 STEMK_INLINE Vec fma(Vec a, Vec b, Vec c) { return {_mm256_fmadd_ps(a.v, b.v, c.v)}; }
-STEMK_INLINE float sum_lanes(Vec a) {
-  const __m128 four = _mm_add_ps(_mm256_castps256_ps128(a.v), _mm256_extractf128_ps(a.v, 1));
-  const __m128 two = _mm_add_ps(four, _mm_movehl_ps(four, four));
-  return _mm_cvtss_f32(_mm_add_ss(two, _mm_movehdup_ps(two)));
-}
 
 STEMK_INLINE Vec if_less(Vec a, Vec b, Vec x, Vec y) {
   return {_mm256_blendv_ps(y.v, x.v, _mm256_cmp_ps(a.v, b.v, _CMP_LT_OQ))};

@@ -33,8 +33,6 @@ STEMK_INLINE Vec load(const float* p) { return {_mm512_loadu_ps(p)}; }
 STEMK_INLINE Vec load(const float* p, Mask m) { return {_mm512_maskz_loadu_ps(m, p)}; }
 STEMK_INLINE void store(float* p, Vec a) { _mm512_storeu_ps(p, a.v); }
 STEMK_INLINE void store(float* p, Vec a, Mask m) { _mm512_mask_storeu_ps(p, m, a.v); }
-STEMK_INLINE void stream(float* p, Vec a) { _mm512_stream_ps(p, a.v); }
-STEMK_INLINE void fence() { _mm_sfence(); }
 
 template <int Which>
 STEMK_INLINE __m128 quad(Vec a) {
@@ -42,11 +40,6 @@ STEMK_INLINE __m128 quad(Vec a) {
 }
 
 STEMK_INLINE Vec fma(Vec a, Vec b, Vec c) { return {_mm512_fmadd_ps(a.v, b.v, c.v)}; }
-STEMK_INLINE float sum_lanes(Vec a) {
-  const __m128 four = _mm_add_ps(_mm_add_ps(quad<0>(a), quad<2>(a)), _mm_add_ps(quad<1>(a), quad<3>(a)));
-  const __m128 two = _mm_add_ps(four, _mm_movehl_ps(four, four));
-  return _mm_cvtss_f32(_mm_add_ss(two, _mm_movehdup_ps(two)));
-}
 
 STEMK_INLINE Vec if_less(Vec a, Vec b, Vec x, Vec y) {
   return {_mm512_mask_blend_ps(_mm512_cmp_ps_mask(a.v, b.v, _CMP_LT_OQ), y.v, x.v)};

@@ -48,13 +48,9 @@ STEMK_INLINE void store(float* p, Vec a, Mask m) {
   if (m.count > 1) p[1] = a[1];
   if (m.count > 2) p[2] = a[2];
 }
-/// A store that may bypass the caches. `p` is aligned, and `fence` must follow the last one.
-STEMK_INLINE void stream(float* p, Vec a) { store(p, a); }
-STEMK_INLINE void fence() {}
 
 /// `a * b + c`, with one rounding where the ISA has that.
 STEMK_INLINE Vec fma(Vec a, Vec b, Vec c) { return a * b + c; }
-STEMK_INLINE float sum_lanes(Vec a) { return (a[0] + a[2]) + (a[1] + a[3]); }
 
 /// `a < b ? x : y`. With a NaN in `a` or `b`, this and the next three may give anything.
 STEMK_INLINE Vec if_less(Vec a, Vec b, Vec x, Vec y) {

@@ -39,11 +39,8 @@ STEMK_INLINE void store(float* p, Vec a, Mask m) {
   if (m.count > 1) vst1q_lane_f32(p + 1, a.v, 1);
   if (m.count > 2) vst1q_lane_f32(p + 2, a.v, 2);
 }
-STEMK_INLINE void stream(float* p, Vec a) { store(p, a); }
-STEMK_INLINE void fence() {}
 
 STEMK_INLINE Vec fma(Vec a, Vec b, Vec c) { return {vfmaq_f32(c.v, a.v, b.v)}; }
-STEMK_INLINE float sum_lanes(Vec a) { return vaddvq_f32(a.v); }
 
 STEMK_INLINE Vec if_less(Vec a, Vec b, Vec x, Vec y) { return {vbslq_f32(vcltq_f32(a.v, b.v), x.v, y.v)}; }
 STEMK_INLINE Vec min(Vec a, Vec b) { return {vminq_f32(a.v, b.v)}; }

@@ -27,12 +27,13 @@
 #if defined(__GNUC__) || defined(__clang__)
 #define STEMK_INLINE [[gnu::always_inline]] inline
 #define STEMK_NOINLINE [[gnu::noinline]]
-#define STEMK_PREFETCH(address) __builtin_prefetch(address)
-// Hides an integer's history, so that the compiler keeps one index and not one pointer a row.
+#define STEMK_PREFETCH(floats, offset, locality) \
+  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<std::uintptr_t>(floats) + 4 * static_cast<std::uintptr_t>(offset)), 0, locality)
+// Hides a pointer's history, so that the compiler advances it alone and not one pointer a row.
 #define STEMK_OPAQUE(value) asm("" : "+r"(value))
 #else
 #define STEMK_INLINE __forceinline
 #define STEMK_NOINLINE __declspec(noinline)
-#define STEMK_PREFETCH(address) static_cast<void>(address)
+#define STEMK_PREFETCH(floats, offset, locality) static_cast<void>(floats)
 #define STEMK_OPAQUE(value) static_cast<void>(value)
 #endif

@@ -56,7 +56,7 @@ STEMK_INLINE Vec gelu_tanh(Vec x) {
 }
 
 template <Activation::Kind Which>
-STEMK_INLINE Vec activated(Vec x, const float* gate, Vec first, Vec second) {
+STEMK_INLINE Vec activated(Vec x, Vec gate, Vec first, Vec second) {
   using Kind = Activation::Kind;
   const Vec zero = splat(0);
   if constexpr (Which == Kind::LeakyRelu) return if_less(x, zero, x * first, x);
@@ -67,41 +67,59 @@ STEMK_INLINE Vec activated(Vec x, const float* gate, Vec first, Vec second) {
   if constexpr (Which == Kind::Silu) return max(x, splat(-100)) * sigmoid(x);
   if constexpr (Which == Kind::Tanh) return tanh(x);
   if constexpr (Which == Kind::Sigmoid) return sigmoid(x);
-  if constexpr (Which == Kind::Glu) return keep_nan(load(gate), x * sigmoid(load(gate)));
-  if constexpr (Which == Kind::GatedTanh) return keep_nan(load(gate), tanh(x) * sigmoid(load(gate)));
+  if constexpr (Which == Kind::Glu) return keep_nan(gate, x * sigmoid(gate));
+  if constexpr (Which == Kind::GatedTanh) return keep_nan(gate, tanh(x) * sigmoid(gate));
 }
 
 template <Activation::Kind Which>
-void activate_all(const Activation& activation, float* values, const float* gates, Index count) {
-  const Vec first = splat(activation.first);
-  const Vec second = splat(activation.second);
-  for (Index i = 0; i < count; i += width) {
-    const Vec x = load(values + i);
-    store(values + i, keep_nan(x, activated<Which>(x, gates + i, first, second)));
+struct Activator {
+  const Activation activation;
+
+  STEMK_INLINE Vec operator()(Vec x, Vec gate) const {
+    return keep_nan(x, activated<Which>(x, gate, splat(activation.first), splat(activation.second)));
+  }
+};
+
+struct Adder {
+  STEMK_INLINE Vec operator()(Vec a, Vec b) const { return a + b; }
+};
+
+struct Multiplier {
+  STEMK_INLINE Vec operator()(Vec a, Vec b) const { return a * b; }
+};
+
+template <class Function>
+void map(const Pass& pass, Function function) {
+  const Index length = pass.extent.length;
+  const bool repeats = pass.b.repeats;
+  const Mask mask = first_lanes((length - 1) % width + 1);
+  for (Index row = 0; row < pass.extent.rows; ++row) {
+    const float* a = pass.a.data + row * pass.a.pitch;
+    const float* b = pass.b.data + row * pass.b.pitch;
+    float* to = pass.to.data + row * pass.to.pitch;
+    for (Index i = 0; i < length; i += width) {
+      const bool partial = i + width > length;
+      store(to + i, function(load(a + i, partial, mask), repeats ? splat(*b) : load(b + i, partial, mask)), partial, mask);
+    }
   }
 }
 
-inline void activate(const Activation& activation, float* values, const float* gates, Index count) {
+inline void activate(const Activation& activation, const Pass& pass) {
   using Kind = Activation::Kind;
   switch (activation.kind) {
     case Kind::None: return;
-    case Kind::LeakyRelu: return activate_all<Kind::LeakyRelu>(activation, values, gates, count);
-    case Kind::Clamp: return activate_all<Kind::Clamp>(activation, values, gates, count);
-    case Kind::Elu: return activate_all<Kind::Elu>(activation, values, gates, count);
-    case Kind::Gelu: return activate_all<Kind::Gelu>(activation, values, gates, count);
-    case Kind::GeluTanh: return activate_all<Kind::GeluTanh>(activation, values, gates, count);
-    case Kind::Silu: return activate_all<Kind::Silu>(activation, values, gates, count);
-    case Kind::Tanh: return activate_all<Kind::Tanh>(activation, values, gates, count);
-    case Kind::Sigmoid: return activate_all<Kind::Sigmoid>(activation, values, gates, count);
-    case Kind::Glu: return activate_all<Kind::Glu>(activation, values, gates, count);
-    case Kind::GatedTanh: return activate_all<Kind::GatedTanh>(activation, values, gates, count);
+    case Kind::LeakyRelu: return map(pass, Activator<Kind::LeakyRelu>{activation});
+    case Kind::Clamp: return map(pass, Activator<Kind::Clamp>{activation});
+    case Kind::Elu: return map(pass, Activator<Kind::Elu>{activation});
+    case Kind::Gelu: return map(pass, Activator<Kind::Gelu>{activation});
+    case Kind::GeluTanh: return map(pass, Activator<Kind::GeluTanh>{activation});
+    case Kind::Silu: return map(pass, Activator<Kind::Silu>{activation});
+    case Kind::Tanh: return map(pass, Activator<Kind::Tanh>{activation});
+    case Kind::Sigmoid: return map(pass, Activator<Kind::Sigmoid>{activation});
+    case Kind::Glu: return map(pass, Activator<Kind::Glu>{activation});
+    case Kind::GatedTanh: return map(pass, Activator<Kind::GatedTanh>{activation});
   }
 }
 
-inline void add(float* values, const float* terms, Index count) {
-  for (Index i = 0; i < count; i += width) store(values + i, load(values + i) + load(terms + i));
-}
-
-inline void scale(float* values, const float* factors, Index count) {
-  for (Index i = 0; i < count; i += width) store(values + i, load(values + i) * load(factors + i));
-}
+inline void add(const Pass& pass) { map(pass, Adder{}); }
+inline void scale(const Pass& pass) { map(pass, Multiplier{}); }

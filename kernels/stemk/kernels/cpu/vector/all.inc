@@ -1,10 +1,10 @@
 // Everything that is compiled once an ISA. isas.hpp includes it in each ISA's namespace.
 
 // clang-format off
-#include "stemk/kernels/cpu/vector/multiply.inc"
+#include "stemk/kernels/cpu/vector/tile.inc"
 #include "stemk/kernels/cpu/vector/lanewise.inc"
-#include "stemk/kernels/cpu/vector/dot.inc"
 #include "stemk/kernels/cpu/vector/copy.inc"
+#include "stemk/kernels/cpu/vector/dot.inc"
 #include "stemk/kernels/cpu/vector/winograd.inc"
 #include "stemk/kernels/cpu/vector/activation.inc"
 // clang-format on

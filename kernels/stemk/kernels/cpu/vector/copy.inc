@@ -28,49 +28,32 @@ STEMK_INLINE void copy_row(const float* from, float* to, Index size) {
   if (i < size) store(to + size - width, load(from + size - width));
 }
 
-/// Whole cache lines bypass the caches, which saves reading them first.
-inline void stream_row(const float* from, float* to, Index size) {
-  const auto misalignment = static_cast<Index>(reinterpret_cast<std::uintptr_t>(to) / sizeof(float) % 16);
-  const Index begin = (16 - misalignment) % 16;
-  const Index end = begin + (size - begin) / 16 * 16;
-  if (begin > 0) copy_row(from, to, begin);
-  for (Index i = begin; i < end; i += width) stream(to + i, load(from + i));
-  if (end < size) copy_row(from + end, to + end, size - end);
-}
-
 STEMK_INLINE void fill_row(float value, float* to, Index size) {
   if (size < width) return store(to, splat(value), first_lanes(size));
   for (Index i = 0; i < size; i += width) store(to + overlapped(i, width, size), splat(value));
 }
 
-/// A transpose that writes four rows at a time in whole vectors.
-inline void transpose_to_rows(const float* from, float* to, Loop outer, Loop inner) {
-  for (Index row = 0; row < outer.size; row += 4) {
-    const Index i = overlapped(row, 4, outer.size);
-    for (Index column = 0; column < inner.size; column += width) {
-      const Index j = overlapped(column, width, inner.size);
+/// Transposes block by block, with `minor` as the inner loop. A block is `width` rows of 4 into 4
+/// rows of `width` if `Widens`, and otherwise the reverse.
+template <bool Widens>
+STEMK_INLINE void transpose_blocks(const float* from, Index from_row, float* to, Index to_row, Loop major, Index major_block,
+                                   Loop minor, Index minor_block) {
+  for (Index start = 0; start < major.size; start += major_block) {
+    const Index i = overlapped(start, major_block, major.size);
+    const float* source = from + i * major.from;
+    float* target = to + i * major.to;
+    for (Index left = minor.size - minor_block;;) {
       Vec v[4];
       STEMK_UNROLL
-      for (int k = 0; k < 4; ++k) v[k] = load_quads(from + i + (j + k) * inner.from, 4 * inner.from);
+      for (int k = 0; k < 4; ++k) v[k] = Widens ? load_quads(source + k * from_row, 4 * from_row) : load(source + k * from_row);
       transpose_quads(v);
       STEMK_UNROLL
-      for (int k = 0; k < 4; ++k) store(to + (i + k) * outer.to + j, v[k]);
-    }
-  }
-}
-
-/// A transpose that reads four rows at a time in whole vectors.
-inline void transpose_from_rows(const float* from, float* to, Loop outer, Loop inner) {
-  for (Index row = 0; row < inner.size; row += 4) {
-    const Index j = overlapped(row, 4, inner.size);
-    for (Index column = 0; column < outer.size; column += width) {
-      const Index i = overlapped(column, width, outer.size);
-      Vec v[4];
-      STEMK_UNROLL
-      for (int k = 0; k < 4; ++k) v[k] = load(from + i + (j + k) * inner.from);
-      transpose_quads(v);
-      STEMK_UNROLL
-      for (int k = 0; k < 4; ++k) store_quads(to + (i + k) * outer.to + j, 4 * outer.to, v[k]);
+      for (int k = 0; k < 4; ++k) Widens ? store(target + k * to_row, v[k]) : store_quads(target + k * to_row, 4 * to_row, v[k]);
+      if (left == 0) break;
+      const Index advance = left < minor_block ? left : minor_block;
+      source += advance * minor.from;
+      target += advance * minor.to;
+      left -= advance;
     }
   }
 }
@@ -97,13 +80,16 @@ inline void weave_pairs(const float* first, const float* second, float* to, Inde
 
 /// Returns false if the plane is too small for vectors.
 inline bool transpose(const float* from, float* to, Loop outer, Loop inner) {
-  const bool can_write_rows = inner.size >= width && outer.size >= 4;
-  const bool can_read_rows = outer.size >= width && inner.size >= 4;
-  // The side whose rows lie further apart is the one that must be walked in order.
-  if (can_write_rows && (!can_read_rows || magnitude(outer.to) >= magnitude(inner.from))) {
-    transpose_to_rows(from, to, outer, inner);
-  } else if (can_read_rows) {
-    transpose_from_rows(from, to, outer, inner);
+  const bool can_widen = inner.size >= width && outer.size >= 4;
+  const bool can_narrow = outer.size >= width && inner.size >= 4;
+  // The side whose rows lie further apart is walked in order, and no more than 8 rows at once:
+  // that is as many as one set of the cache holds.
+  const bool follows_target = magnitude(outer.to) >= magnitude(inner.from);
+  if (can_widen && (follows_target || width <= 8 || !can_narrow)) {
+    transpose_blocks<true>(from, inner.from, to, outer.to, follows_target ? outer : inner, follows_target ? 4 : width,
+                           follows_target ? inner : outer, follows_target ? width : 4);
+  } else if (can_narrow) {
+    transpose_blocks<false>(from, inner.from, to, outer.to, inner, 4, outer, width);
   } else if (outer.size == 2 && inner.from == 2 && inner.size >= width) {
     split_pairs(from, to, to + outer.to, inner.size);
   } else if (inner.size == 2 && outer.to == 2 && outer.size >= width) {
@@ -120,11 +106,8 @@ inline void copy_elements(const float* from, float* to, Loop outer, Loop inner) 
   }
 }
 
-inline void copy(const float* from, float* to, Loop outer, Loop inner, bool streaming) {
-  if (inner.to == 1 && inner.from == 1 && streaming && inner.size >= 64) {
-    for (Index i = 0; i < outer.size; ++i) stream_row(from + i * outer.from, to + i * outer.to, inner.size);
-    fence();
-  } else if (inner.to == 1 && inner.from == 1) {
+inline void copy(const float* from, float* to, Loop outer, Loop inner) {
+  if (inner.to == 1 && inner.from == 1) {
     for (Index i = 0; i < outer.size; ++i) copy_row(from + i * outer.from, to + i * outer.to, inner.size);
   } else if (inner.to == 1 && inner.from == 0) {
     for (Index i = 0; i < outer.size; ++i) fill_row(from[i * outer.from], to + i * outer.to, inner.size);

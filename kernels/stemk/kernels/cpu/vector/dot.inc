@@ -30,10 +30,15 @@ STEMK_INLINE void dot_tile(const Product& p, Index row, Index lane) {
     step = end;
     STEMK_UNROLL
     for (int r = 0; r < Rows; ++r) {
+      transpose_quads(sum[r]);
+      float parts[width];
+      store(parts, (sum[r][0] + sum[r][1]) + (sum[r][2] + sum[r][3]));
+      STEMK_UNROLL
+      for (int i = dot_lanes; i < width; ++i) parts[i % dot_lanes] += parts[i];
       float* c = p.c + (row + r) * p.c_row + lane;
       STEMK_UNROLL
       for (int j = 0; j < dot_lanes; ++j) {
-        if (j < lanes) c[j] = p.alpha * sum_lanes(sum[r][j]) + (beta == 0 ? 0 : beta * c[j]);
+        if (j < lanes) c[j] = beta == 0 ? p.alpha * parts[j] : p.alpha * parts[j] + beta * c[j];
       }
     }
   }

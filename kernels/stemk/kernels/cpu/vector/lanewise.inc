@@ -1,4 +1,4 @@
-// Depthwise convolution along channels, where each lane has its own input and its own weight.
+// Depthwise convolution, where each lane has its own input.
 
 constexpr int lanewise_rows = 4;
 
@@ -9,13 +9,14 @@ STEMK_INLINE void lanewise_tile(const Product& p, const float* const* a, float* 
   STEMK_UNROLL
   for (int r = 0; r < lanewise_rows; ++r) {
     STEMK_UNROLL
-    for (int v = 0; v < Vectors; ++v) sum[r][v] = load(p.lane_bias + lane + Index{v} * width);
+    for (int v = 0; v < Vectors; ++v) sum[r][v] = load(p.lane_bias + (lane + Index{v} * width) * p.b_step);
   }
   for (const Tap* tap = p.taps; tap != p.taps + p.tap_count; ++tap) {
-    const Index in_a = tap->a + lane;
+    Index in_a = tap->a + lane;
+    STEMK_OPAQUE(in_a);
     STEMK_UNROLL
     for (int v = 0; v < Vectors; ++v) {
-      const Vec weight = load(p.b + tap->b + lane + Index{v} * width);
+      const Vec weight = load(p.b + tap->b + (lane + Index{v} * width) * p.b_step);
       STEMK_UNROLL
       for (int r = 0; r < lanewise_rows; ++r) {
         sum[r][v] = fma(load(a[r] + in_a + Index{v} * width, Ragged, mask), weight, sum[r][v]);
@@ -29,7 +30,8 @@ STEMK_INLINE void lanewise_tile(const Product& p, const float* const* a, float* 
   }
 }
 
-inline void multiply_lanewise(const Product& p) {
+inline void multiply_lanewise(const Product& product) {
+  const Product p = product;  // A local copy, which the stores cannot alias.
   for (Index row = 0; row < p.rows; row += lanewise_rows) {
     const float* a[lanewise_rows];
     float* c[lanewise_rows];
@@ -40,9 +42,13 @@ inline void multiply_lanewise(const Product& p) {
     }
     Index lane = 0;
     for (; lane + Index{2} * width <= p.lanes; lane += Index{2} * width) lanewise_tile<2, false>(p, a, c, lane);
+    if (p.lanes - lane > width && lane > 0) {
+      lanewise_tile<2, false>(p, a, c, p.lanes - Index{2} * width);  // Overlaps the tile before it.
+      continue;
+    }
     for (; lane < p.lanes; lane += width) {
-      if (lane + width <= p.lanes) {
-        lanewise_tile<1, false>(p, a, c, lane);
+      if (p.lanes >= width) {
+        lanewise_tile<1, false>(p, a, c, lane + width <= p.lanes ? lane : p.lanes - width);
       } else {
         lanewise_tile<1, true>(p, a, c, lane);
       }
