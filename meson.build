@@ -2,13 +2,12 @@ project('stemk', 'cpp',
   version: '0.1.0',
   license: 'MIT',
   meson_version: '>=1.0.1',
-  default_options: ['cpp_std=c++20', 'buildtype=release', 'warning_level=3'],
+  default_options: ['cpp_std=c++20', 'optimization=2', 'debug=false', 'warning_level=3'],
 )
 
 cpp = meson.get_compiler('cpp')
-includes = include_directories('include', 'kernels')
-requirements = [dependency('threads')]
 
+# A consumer gets only what it asks for: no OpenMP, and no search for the tests' packages.
 features = {}
 foreach name : ['onednn', 'xnnpack', 'eigen', 'tests', 'tools']
   features += {name: get_option(name).disable_auto_if(meson.is_subproject())}
@@ -18,12 +17,43 @@ if not meson.is_subproject()
   add_project_arguments(cpp.get_supported_arguments('-Wconversion', '-Wshadow'), language: 'cpp')
 endif
 
-header_only_dep = declare_dependency(include_directories: includes, dependencies: requirements)
+# Debian has no usable pkg-config or CMake file for oneDNN or XNNPACK.
+providers = {
+  'onednn': [
+    cpp.find_library('dnnl', has_headers: 'dnnl.hpp', required: features['onednn']),
+    dependency('openmp', required: features['onednn']),
+  ],
+  'xnnpack': [
+    cpp.find_library('XNNPACK', has_headers: 'xnnpack.h', required: features['xnnpack']),
+    cpp.find_library('pthreadpool', has_headers: 'pthreadpool.h', required: features['xnnpack']),
+    dependency(host_machine.system() == 'windows' ? 'threads' : 'dl', required: features['xnnpack']),
+  ],
+  'eigen': [dependency('eigen3', version: '>=3.4', required: features['eigen'], include_type: 'system')],
+}
+requirements = [dependency('threads')]
+switches = []
+foreach name, parts : providers
+  found = true
+  foreach part : parts
+    found = found and part.found()
+  endforeach
+  if found
+    requirements += parts
+    switches += '-DSTEMK_WITH_@0@=1'.format(name.to_upper())
+  endif
+  summary(name, found, section: 'Providers', bool_yn: true)
+endforeach
+
+header_only_dep = declare_dependency(
+  include_directories: include_directories('include', 'kernels'),
+  compile_args: switches,
+  dependencies: requirements,
+)
 
 engine = static_library('stemk', 'src/stemk.cpp',
   cpp_args: '-DSTEMK_COMPILED=1',
   dependencies: header_only_dep,
-  override_options: ['optimization=2'],
+  override_options: ['optimization=2', 'cpp_std=c++20'],
   build_by_default: false,
 )
 compiled_dep = declare_dependency(
@@ -32,8 +62,20 @@ compiled_dep = declare_dependency(
   dependencies: header_only_dep,
 )
 
-stemk_dep = header_only_dep
+# Unoptimised kernels are some 30 times slower, so a debug build gets the compiled engine.
+mode = get_option('mode')
+if mode == 'auto'
+  mode = get_option('optimization') in ['2', '3', 'plain'] ? 'header-only' : 'compiled'
+endif
+stemk_dep = mode == 'compiled' ? compiled_dep : header_only_dep
 meson.override_dependency('stemk', stemk_dep)
 
+json_dep = dependency('nlohmann_json', required: features['tools'], include_type: 'system', disabler: true)
+cli11_dep = dependency('CLI11', required: features['tools'], include_type: 'system', disabler: true)
+
+subdir('tools')
 subdir('bench')
-subdir('tests')
+if features['tests'].allowed()
+  subdir('examples')
+  subdir('tests')
+endif

@@ -1,10 +1,24 @@
-json_dep = dependency('nlohmann_json', required: features['tools'], include_type: 'system', disabler: true)
+benchmark_dep = dependency('benchmark', required: features['tools'], include_type: 'system', disabler: true)
 
-workloads = static_library('workloads', 'layer_list.cpp', 'workload.cpp', 'peak.cpp',
+workloads = static_library('workloads', 'layer_list.cpp', 'peak.cpp', 'workload.cpp',
   dependencies: [compiled_dep, json_dep],
   include_directories: '.',
+  override_options: ['optimization=2'],
 )
-workloads_dep = declare_dependency(link_with: workloads, include_directories: '.', dependencies: [compiled_dep, json_dep])
+workloads_dep = declare_dependency(
+  link_with: workloads,
+  include_directories: '.',
+  dependencies: [compiled_dep, json_dep],
+)
+
+stemk_bench = executable('stemk-bench', 'stemk_bench.cpp', 'table.cpp',
+  dependencies: [workloads_dep, benchmark_dep, cli11_dep],
+  cpp_args: [
+    '-DSTEMK_LAYERS_DIR="@0@"'.format(meson.current_source_dir() / 'layers'),
+    # Version 1.8 wants a unit, which earlier ones refuse.
+    '-DSTEMK_MIN_TIME="0.02@0@"'.format(benchmark_dep.version().version_compare('>=1.8') ? 's' : ''),
+  ],
+)
 
 if get_option('peers') != ''
   subdir('peers')

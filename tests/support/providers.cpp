@@ -1,18 +1,40 @@
 #include "providers.hpp"
 
+#include <random>
+
 namespace test {
 
-stemk::Options isolated(stemk::Options options) { return options; }
+TemporaryFolder::TemporaryFolder() : path_(std::filesystem::temp_directory_path() / ("stemk-test-" + std::to_string(std::random_device{}()))) {
+  std::filesystem::create_directories(path_);
+}
+
+TemporaryFolder::~TemporaryFolder() {
+  std::error_code ignored;
+  std::filesystem::remove_all(path_, ignored);
+}
+
+stemk::Options isolated(stemk::Options options) {
+  static const TemporaryFolder cache;
+  options.read_environment = false;
+  if (options.cache_dir.empty()) options.cache_dir = cache.path().string();
+  return options;
+}
 
 void for_each_isa(const std::function<void(const stemk::Context&)>& body) {
   for (const std::string isa : {"generic", "avx2", "avx512", "neon"}) {
-    const stemk::Context context{isolated({.threads = 2, .max_isa = isa})};
+    const stemk::Context context{isolated({.threads = 2, .force_cpu = true, .max_isa = isa})};
     INFO("ISA ", isa);
     if (context.isa() == isa) body(context);
   }
 }
 
-void for_each_provider(const std::function<void(const stemk::Context&)>& body) { for_each_isa(body); }
+void for_each_provider(const std::function<void(const stemk::Context&)>& body) {
+  for_each_isa(body);
+  for (const stemk::EpKind kind : stemk::provider_order(stemk::Target::current())) {
+    INFO("provider ", std::string(name(kind)));
+    if (kind != stemk::EpKind::Cpu && is_built_in(kind)) body(stemk::Context{isolated({.threads = 2, .force = kind})});
+  }
+}
 
 void for_each_case(int count, const std::function<void(const stemk::Context&, int)>& body) {
   for_each_provider([&](const stemk::Context& context) {
@@ -23,10 +45,11 @@ void for_each_case(int count, const std::function<void(const stemk::Context&, in
         body(context, seed);
       } catch (const stemk::Error& error) {
         if (error.code() != stemk::ErrorCode::Unsupported) throw;
+        CHECK(context.chain() != std::vector<std::string>{"cpu"});
         ++declined;
       }
     }
-    CHECK(declined <= count * 3 / 4);
+    CHECK(declined <= count / 2);
   });
 }
 

@@ -25,9 +25,16 @@ struct BackendInfo {
   bool own_threads = false;  ///< It has a thread pool, so a forked child cannot use it.
 };
 
-/// A backend does bare products and layers. stemk validates before it, applies activations after
-/// it, and gives it no empty problem. `declines` returns why it cannot do a problem, or null. A
-/// failure is any exception. All members may be called from several threads at once.
+/// A backend does bare products and layers, and stemk does the rest round it:
+///
+/// - Nothing is empty. A layer has no activation, and its views are dense in the planned order.
+/// - The weights are dense, and last as long as the kernel that is planned with them.
+/// - A product has `alpha = 1`, `beta = 0` and views of rank 3. `c` is dense, and `a` and `b` are
+///   dense or the transpose of that, with a batch of 1 if all items share them.
+///
+/// `declines` returns why it cannot do a problem, or null. An `Error` with the code `Unsupported`
+/// from `plan` says the same, and from a call it hands that call to the cpu kernels. Any other
+/// exception but `std::bad_alloc` makes the backend unhealthy. Any threads may call it at once.
 template <class B>
 concept Backend = requires(B& backend, const GemmCall& call, const LayerProblem& problem,
                            const LayerWeights& weights, ScratchPool& scratch, Workers& workers) {
@@ -71,10 +78,12 @@ class Erased final : public AnyBackend {
 
 }
 
+using BackendFactory = std::function<std::unique_ptr<AnyBackend>(const BackendSetup&)>;
+
 /// A backend that is not yet created, for `Options::backends`.
 struct NamedBackend {
   std::string name;
-  std::function<std::unique_ptr<AnyBackend>(const BackendSetup&)> create;
+  BackendFactory create;
 };
 
 /// Names a backend, which is created as `B(setup, arguments...)` when it is first wanted.

@@ -24,7 +24,8 @@ class CpuBackend {
   }
 
   [[nodiscard]] std::unique_ptr<LayerKernel> plan(const LayerProblem& problem, const LayerWeights& weights) const {
-    return cpu::plan_layer(problem, weights, machine_);
+    // Waking another thread is a system call, so a real-time plan runs on the caller's alone.
+    return cpu::plan_layer(problem, weights, {machine_.isa, machine_.caches, problem.realtime ? 1 : machine_.threads});
   }
 
  private:

@@ -107,6 +107,15 @@ inline void check_layout(Argument argument, const Layout& layout) {
   if (!layout.valid()) reject_layout(argument, layout);
 }
 
+/// Whether two layouts put each element in the same place. An axis of size 1 may have any stride.
+inline bool lies_as(const Layout& a, const Layout& b) {
+  if (a.shape() != b.shape()) return false;
+  for (int axis = 0; axis < a.rank(); ++axis) {
+    if (a.shape()[axis] > 1 && a.strides()[axis] != b.strides()[axis]) return false;
+  }
+  return true;
+}
+
 /// `axis` counted from the front, where a negative one counts from the back.
 inline int checked_axis(Argument argument, Index axis, int rank) {
   if (axis < -rank || axis >= rank) {

@@ -26,6 +26,7 @@ struct Matrix {
   Index row;
   Index column;
 
+  constexpr T& operator()(Index i, Index j) const { return data[i * row + j * column]; }
   [[nodiscard]] constexpr Matrix transposed() const { return {data, column, row}; }
   [[nodiscard]] constexpr Matrix from(Index i, Index j) const {
     return {data + i * row + j * column, row, column};
@@ -128,7 +129,7 @@ struct LayerProblem {
   }
 };
 
-/// A layer's constants. They last only while it is planned.
+/// A layer's constants.
 struct LayerWeights {
   View<const float> weights;  ///< `[out, in / groups, kernel...]`; transposed, `[in, out / groups, ...]`.
   View<const float> bias;     ///< `[out]`, or absent.

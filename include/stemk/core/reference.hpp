@@ -10,8 +10,10 @@ namespace stemk::inline STEMK_ABI::detail {
 struct ExactSum {
   double value = 0;
   double magnitude = 0;  ///< The sum of the terms' absolute values, which scales rounding errors.
+  bool has_signal = false;  ///< Whether any product is not zero.
 
   void add(double term) {
+    has_signal = has_signal || term != 0;
     value += term;
     magnitude += std::abs(term);
   }
@@ -36,7 +38,7 @@ inline ExactSum exact_product(const GemmCall& call, Index item, Index row, Index
   const Matrix<const float> a = call.matrix(call.a, item);
   const Matrix<const float> b = call.matrix(call.b, item);
   ExactSum sum;
-  for (Index i = 0; i < call.k; ++i) sum.add(double{*a.from(row, i).data} * double{*b.from(i, column).data});
+  for (Index i = 0; i < call.k; ++i) sum.add(double{a(row, i)} * double{b(i, column)});
   return sum;
 }
 
@@ -55,7 +57,7 @@ inline ExactSum exact_output(const LayerProblem& problem, const LayerWeights& co
   const View<const float>& weights = constants.weights;
   const Index depth = problem.in_per_group();
   ExactSum sum;
-  if (!constants.bias.absent()) sum.add(constants.bias(place[1]));
+  if (!constants.bias.absent()) sum = {constants.bias(place[1]), std::abs(constants.bias(place[1]))};
   for (Index number = 0; depth > 0 && number < problem.taps(); ++number) {
     Shape tap = unravel(number, weights.shape());
     Shape source = place;

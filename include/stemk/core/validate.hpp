@@ -1,9 +1,9 @@
 // All validation. It precedes any write, and providers see only what has passed it.
 #pragma once
 
-#include <bit>
 #include <cstdint>
 
+#include "stemk/core/finite.hpp"
 #include "stemk/core/overlap.hpp"
 #include "stemk/core/problem.hpp"
 
@@ -13,14 +13,6 @@ namespace stemk::inline STEMK_ABI::detail {
 constexpr Index option_limit = (Index{1} << 30) - 1;
 /// The most weights in one layer: 16 GiB of them.
 constexpr Index weight_limit = Index{1} << 32;
-
-/// By the bits, since -ffast-math removes the usual tests.
-constexpr bool is_finite(float value) {
-  return (std::bit_cast<std::uint32_t>(value) & 0x7fffffffU) < 0x7f800000U;
-}
-constexpr bool is_nan(float value) {
-  return (std::bit_cast<std::uint32_t>(value) & 0x7fffffffU) > 0x7f800000U;
-}
 
 // Views
 
@@ -61,11 +53,7 @@ inline void check_apart(Argument argument, const View<float>& output, const char
 
 /// Whether each index names the same element in both views.
 inline bool same_elements(const View<float>& a, const View<const float>& b) {
-  if (a.data() != b.data() || a.shape() != b.shape()) return false;
-  for (int axis = 0; axis < a.rank(); ++axis) {
-    if (a.shape()[axis] > 1 && a.strides()[axis] != b.strides()[axis]) return false;
-  }
-  return true;
+  return a.data() == b.data() && lies_as(a.layout(), b.layout());
 }
 
 /// `view` stretched to `shape`, where it has axes of size 1 or lacks leading ones.

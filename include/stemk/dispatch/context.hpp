@@ -2,12 +2,9 @@
 
 #include <memory>
 #include <string_view>
+#include <utility>
 
 #include "stemk/dispatch/engine.hpp"
-
-#if !STEMK_COMPILED
-#include "stemk/dispatch/runtime.hpp"
-#endif
 
 namespace stemk::inline STEMK_ABI {
 
@@ -27,7 +24,13 @@ class Context {
   /// The instruction set of the cpu kernels.
   [[nodiscard]] std::string_view isa() const { return engine_->isa(); }
 
-  /// For stemk's own use.
+  /// The names of the usable providers, in order. This creates and probes all that are untried.
+  [[nodiscard]] std::vector<std::string> chain() const { return engine_->report(true).chain; }
+  /// The settings, and each provider's state and reason as they are now. This tries nothing.
+  [[nodiscard]] Report report() const { return engine_->report(false); }
+
+  // For stemk's own use.
+  explicit Context(std::shared_ptr<detail::Engine> engine, std::in_place_t /*tag*/) : engine_(std::move(engine)) {}
   [[nodiscard]] const std::shared_ptr<detail::Engine>& engine() const { return engine_; }
 
  private:
@@ -35,3 +38,7 @@ class Context {
 };
 
 }
+
+#if !STEMK_COMPILED
+#include "stemk/dispatch/runtime.hpp"
+#endif

@@ -10,6 +10,7 @@
 #include "stemk/backends/ep_kind.hpp"
 #include "stemk/core/problem.hpp"
 #include "stemk/dispatch/options.hpp"
+#include "stemk/dispatch/report.hpp"
 
 namespace stemk::inline STEMK_ABI::detail {
 
@@ -39,6 +40,7 @@ class Engine {
   virtual ~Engine() = default;
   [[nodiscard]] virtual int threads() const = 0;
   [[nodiscard]] virtual const char* isa() const = 0;
+  virtual Report report(bool probe) = 0;
   virtual void gemm(const GemmCall& call, Pick pick) = 0;
   virtual void apply(const ApplyCall& call) = 0;
   virtual std::unique_ptr<PlannedLayer> plan(const LayerProblem& problem, const LayerWeights& weights, Pick pick) = 0;

@@ -1,20 +1,67 @@
+// A context's settings. docs/providers.md lists the environment variable of each.
 #pragma once
 
 #include <functional>
 #include <optional>
 #include <string>
+#include <string_view>
+#include <vector>
 
-#include "stemk/core/config.hpp"
+#include "stemk/backends/backend.hpp"
 
 namespace stemk::inline STEMK_ABI {
+
+class Context;
+
+/// How a provider is picked from the chain for each problem.
+enum class Policy {
+  fastest,  ///< A remembered winner, or else a cheap rule. It times nothing.
+  measure,  ///< Times the candidates, and remembers the winner.
+  ordered,  ///< The first that can do the problem.
+};
+
+/// A provider, by its kind or by its name.
+struct ProviderName {
+  std::string text;
+
+  ProviderName() = default;
+  ProviderName(EpKind kind) : text(name(kind)) {}
+  ProviderName(const char* name) : text(name) {}
+  ProviderName(std::string name) : text(std::move(name)) {}
+};
 
 /// Calls `task(i)` once for each `i` below `count`, on any threads, and returns when all are done.
 using ParallelFor = std::function<void(int count, const std::function<void(int)>& task)>;
 
+/// A field that is set wins over its environment variable.
 struct Options {
   int threads = 0;  ///< 0 means the cores that affinity and the cgroup quota allow.
-  ParallelFor parallel_for{};  ///< The caller's threads, in place of stemk's.
-  std::string max_isa{};  ///< Caps the cpu kernels: `generic`, `avx2`, `avx512` or `neon`.
+
+  // Any of these four overrides all of the force, disable and filter variables.
+  bool force_cpu = false;
+  ProviderName force{};  ///< Only this provider: if it cannot serve, that is an error.
+  std::vector<ProviderName> disable{};
+  std::string device_filter{};
+
+  std::optional<Policy> policy{};
+  std::string max_isa{};  ///< Caps the cpu kernels: `generic`, `neon`, `avx2` or `avx512`.
+
+  std::string cache_dir{};  ///< In UTF-8.
+  std::optional<bool> cache_bypass{};
+  std::optional<bool> cache_reset{};
+
+  std::optional<bool> debug{};  ///< Reports each decision. The default is on if `log` is set.
+  std::optional<bool> perf{};   ///< Reports the time of each layer when the context ends.
+  std::function<void(std::string_view line)> log{};  ///< In place of stderr. Any thread may call it.
+
+  bool read_environment = true;  ///< Plug-ins should turn this off.
+  ParallelFor parallel_for{};    ///< The caller's threads, in place of stemk's.
+
+  std::vector<NamedBackend> backends{};  ///< The caller's own, which come first in the order.
+  /// A further health check of each provider but `cpu`, on a context that is forced to it.
+  /// Returning false or throwing marks the provider unhealthy.
+  std::function<bool(const Context&)> probe{};
+  std::string workload{};  ///< Scopes remembered verdicts to one model.
 };
 
 }

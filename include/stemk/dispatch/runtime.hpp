@@ -1,61 +1,121 @@
+// The engine behind a context.
 #pragma once
 
-#include "stemk/backends/cpu.hpp"
-#include "stemk/dispatch/engine.hpp"
-#include "stemk/dispatch/thread_pool.hpp"
+#include <map>
+
+#include "stemk/dispatch/context.hpp"
+#include "stemk/dispatch/resolved_layer.hpp"
 
 namespace stemk::inline STEMK_ABI::detail {
 
 class Runtime final : public Engine {
  public:
-  explicit Runtime(const Options& options)
-      : pool_(options.threads > 0 ? options.threads : usable_cores(), options.parallel_for), cpu_(machine(options)) {}
-
-  [[nodiscard]] int threads() const override { return pool_.size(); }
-  [[nodiscard]] const char* isa() const override { return cpu_.machine().isa.name; }
-  void gemm(const GemmCall& call, Pick /*pick*/) override { cpu_.gemm(call, scratch_, pool_); }
-  void apply(const ApplyCall& call) override {
-    cpu::apply(cpu_.machine(), pool_, {call.activation, call.addend, call.scale, call.residual}, call.channel_axis, call.input, call.output);
+  Runtime(const Options& options, const Settings& settings, Chain::Trust trust)
+      : host_(options, settings), chain_(host_, options, own_probe(options, settings), trust), chooser_(host_, chain_),
+        plain_cpu_(chooser_.usual()[0]->kind == EpKind::Cpu && !settings.debug && !settings.perf) {
+    host_.log.debug(host_.identity(), "; ", isa(), ", ", threads(), " thread(s)", cpu::optimised ? "" : "; the kernels are NOT OPTIMISED");
   }
-  std::unique_ptr<PlannedLayer> plan(const LayerProblem& problem, const LayerWeights& weights, Pick /*pick*/) override {
-    return std::make_unique<Layer>(*this, cpu_.plan(problem, weights));
+  Runtime(const Runtime&) = delete;
+  Runtime& operator=(const Runtime&) = delete;
+
+  ~Runtime() override {
+    static_cast<void>(failure_of([&] { host_.timings.print(host_.log); }));
+  }
+
+  [[nodiscard]] int threads() const override { return host_.pool.size(); }
+  [[nodiscard]] const char* isa() const override { return host_.machine().isa.name; }
+
+  Report report(bool probe) override {
+    for (Provider* provider : probe ? chain_.order() : Providers{}) chain_.ready(*provider);
+    const Settings& settings = host_.settings;
+    Report report{STEMK_VERSION, host_.processor.name, isa(), cpu::optimised, threads(), policy_names()[static_cast<std::size_t>(settings.policy)],
+                  settings.cache_dir, settings.in_force, chain_.statuses(), {}};
+    for (const ProviderStatus& provider : report.providers) {
+      if (provider.state == ProviderState::Healthy || provider.state == ProviderState::Untried) report.chain.push_back(provider.name);
+    }
+    return report;
+  }
+
+  void gemm(const GemmCall& call, Pick pick) override {
+    const double work = cpu::real(call.c.layout().elements()) * cpu::real(call.k);
+    if (call.k == 0 || (pick ? pick == EpKind::Cpu : plain_cpu_ && !chooser_.varies(work))) return host_.cpu.gemm(call, host_.scratch, host_.pool);
+    resolve_gemm(call, pick, work);
+  }
+
+  void apply(const ApplyCall& call) override {
+    cpu::apply(host_.machine(), host_.pool, {call.activation, call.addend, call.scale, call.residual}, call.channel_axis, call.input, call.output);
+  }
+
+  std::unique_ptr<PlannedLayer> plan(const LayerProblem& problem, const LayerWeights& weights, Pick pick) override {
+    return std::make_unique<ResolvedLayer>(host_, chain_, chooser_, problem, weights, pick);
   }
 
  private:
-  class Layer final : public PlannedLayer {
-   public:
-    Layer(Runtime& runtime, std::unique_ptr<LayerKernel> kernel) : runtime_(runtime), kernel_(std::move(kernel)) {
-      runtime_.scratch_.claim(scratch_size());
-    }
-    [[nodiscard]] EpKind provider() const override { return EpKind::Cpu; }
-    [[nodiscard]] std::string provider_name() const override { return "cpu"; }
-    [[nodiscard]] std::string algorithm() const override { return kernel_->algorithm(); }
-    [[nodiscard]] Index scratch_size() const override { return kernel_->scratch_size(); }
-    void run(const LayerCall& call, float* scratch) override {
-      const auto lease = runtime_.scratch_.claim(scratch != nullptr ? 0 : scratch_size());
-      kernel_->run(call, scratch != nullptr ? scratch : lease.data(), runtime_.pool_);
-    }
-
-   private:
-    Runtime& runtime_;
-    std::unique_ptr<LayerKernel> kernel_;
-  };
-
-  [[nodiscard]] cpu::Machine machine(const Options& options) const {
-    const cpu::Processor processor = cpu::this_processor();
-    cpu::Machine machine{{}, processor.caches, pool_.size()};
-    for (const cpu::Isa& isa : cpu::runnable_isas(processor)) {
-      machine.isa = isa;
-      if (options.max_isa == isa.name) break;
-    }
-    return machine;
+  /// Runs `Options::probe` on a quiet context of its own, which has only the provider in question.
+  static Chain::OwnProbe own_probe(const Options& options, Settings settings) {
+    if (!options.probe) return {};
+    settings.cache_dir.clear();
+    settings.debug = settings.perf = false;
+    return [options, settings](const std::string& name) {
+      Options inner = options;
+      inner.probe = nullptr;
+      Settings forced = settings;
+      forced.forced = name;
+      const Context context{std::shared_ptr<Engine>{new Runtime(inner, forced, Chain::Trust::Assume)}, std::in_place};
+      if (!options.probe(context)) throw std::runtime_error("the caller's probe returned false");
+    };
   }
 
-  ThreadPool pool_;
-  ScratchPool scratch_;
-  CpuBackend cpu_;
+  const char* gemm_on(Provider& provider, const GemmCall& call) {
+    if (provider.kind != EpKind::Cpu) return guarded_gemm(host_, provider, call);
+    host_.cpu.gemm(call, host_.scratch, host_.pool);
+    return nullptr;
+  }
+
+  void resolve_gemm(const GemmCall& call, Pick pick, double work) {
+    const Providers order = pick ? Providers{&chain_.of_kind(*pick)} : chooser_.varies(work) ? gemm_order(call, work) : chooser_.usual();
+    chain_.serve(order, pick, Operation::Gemm, [&](Provider& provider) {
+      const Timings::Stopwatch stopwatch{host_.settings.perf ? host_.timings.row(concat(describe(call), " on ", provider.name)) : nullptr};
+      const char* declined = gemm_on(provider, call);
+      if (declined == nullptr && host_.log.debugging()) host_.log.debug(describe(call), " ran on ", provider.name);
+      return declined;
+    });
+  }
+
+  /// A product has no plan to keep its order in, so the context keeps those of recent shapes.
+  Providers gemm_order(const GemmCall& call, double work) {
+    const std::string problem = describe(call);
+    {
+      const std::lock_guard lock{gemm_mutex_};
+      if (const auto known = gemm_orders_.find(problem); known != gemm_orders_.end()) return known->second;
+    }
+    Providers order = chooser_.order(problem, Operation::Gemm, work, true, [&](Provider& provider) {
+      return [&] {
+        Staging staging{host_};
+        const View<float> c = staging.temporary(call.c.shape());
+        const GemmCall trial{call.a, call.b, c, {.precision = call.options.precision}, call.batches, call.m, call.n, call.k};
+        if (const char* declined = gemm_on(provider, trial)) throw Error(ErrorCode::Unsupported, declined);
+      };
+    });
+    const std::lock_guard lock{gemm_mutex_};
+    if (gemm_orders_.size() >= 4096) gemm_orders_.clear();
+    gemm_orders_.insert({problem, order});
+    return order;
+  }
+
+  Host host_;
+  Chain chain_;
+  Chooser chooser_;
+  bool plain_cpu_;  // Products usually go straight to the cpu kernels.
+  std::mutex gemm_mutex_;
+  std::map<std::string, Providers> gemm_orders_;
 };
 
-STEMK_ENGINE_API std::shared_ptr<Engine> make_engine(const Options& options) { return std::make_unique<Runtime>(options); }
+STEMK_ENGINE_API std::shared_ptr<Engine> make_engine(const Options& options) {
+  Settings settings = read_settings(options, environment_variable);
+  if (settings.cache_dir.empty()) settings.cache_dir = default_cache_dir(Target::current(), environment_variable);
+  // Not make_shared, whose type tag is a unique symbol that keeps a plug-in loaded.
+  return std::shared_ptr<Engine>{new Runtime(options, settings, Chain::Trust::Probe)};
+}
 
 }

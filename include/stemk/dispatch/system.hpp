@@ -4,17 +4,23 @@
 #include <algorithm>
 #include <cstdio>
 #include <cstdlib>
+#include <filesystem>
 #include <memory>
 #include <optional>
 #include <string>
 #include <thread>
 
 #include "stemk/core/error.hpp"
-#include "stemk/core/index.hpp"
+#include "stemk/dispatch/text.hpp"
 
 #ifdef _WIN32
+#include <io.h>
 #include <process.h>
+#include <sys/locking.h>
 #else
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/utsname.h>
 #include <unistd.h>
 #endif
 #ifdef __linux__
@@ -31,16 +37,85 @@ inline Index process_id() {
 #endif
 }
 
+inline std::filesystem::path utf8_path(const std::string& text) {
+#ifdef _WIN32
+  return std::u8string(text.begin(), text.end());
+#else
+  return text;
+#endif
+}
+
+/// In UTF-8.
+inline std::optional<std::string> environment_variable(const char* name) {
+#ifdef _WIN32
+  const wchar_t* value = _wgetenv(std::filesystem::path(name).c_str());
+  if (value == nullptr) return {};
+  const std::u8string text = std::filesystem::path(value).u8string();
+  return std::string(text.begin(), text.end());
+#else
+  const char* value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe)
+  return value != nullptr ? std::optional<std::string>{value} : std::nullopt;
+#endif
+}
+
+/// The operating system, with its release where that is known, and the architecture.
+inline std::string system_name() {
+#if defined(_WIN32) && defined(STEMK_AARCH64)
+  return "Windows arm64";
+#elif defined(_WIN32)
+  return concat("Windows x86 ", 8 * sizeof(void*));
+#else
+  utsname system{};
+  return uname(&system) == 0 ? concat(system.sysname, " ", system.release, " ", system.machine) : "unknown system";
+#endif
+}
+
 struct CloseFile {
   void operator()(std::FILE* file) const { static_cast<void>(std::fclose(file)); }
 };
 using File = std::unique_ptr<std::FILE, CloseFile>;
+
+enum class Access { Read, Create };
+
+/// Null on failure. Creating fails if the file exists, and reading never waits for a writer.
+inline File open_file(const std::filesystem::path& path, Access access) {
+#ifdef _WIN32
+  return File{_wfopen(path.c_str(), access == Access::Read ? L"rb" : L"wb")};
+#else
+  const int mode = access == Access::Read ? O_RDONLY | O_NONBLOCK : O_WRONLY | O_CREAT | O_EXCL;
+  const int descriptor = open(path.c_str(), mode | O_CLOEXEC, 0666);
+  File file{descriptor < 0 ? nullptr : fdopen(descriptor, access == Access::Read ? "r" : "w")};
+  if (!file && descriptor >= 0) close(descriptor);
+  return file;
+#endif
+}
+
+/// A lock that lasts until the file is closed or the process ends. The owner's excludes all others.
+inline bool lock_file(const File& file, [[maybe_unused]] bool as_owner) {
+#ifdef _WIN32
+  return _locking(_fileno(file.get()), _LK_NBLCK, 1) == 0;
+#else
+  return flock(fileno(file.get()), (as_owner ? LOCK_EX : LOCK_SH) | LOCK_NB) == 0;
+#endif
+}
 
 /// The first 4 KiB of a file, or nothing if it cannot be read.
 inline std::string read_start(const File& file) {
   std::string text(4096, '\0');
   text.resize(file ? std::fread(text.data(), 1, text.size(), file.get()) : 0);
   return text;
+}
+
+/// Whether this process was forked and has not loaded a program since. Only Linux tells.
+inline bool is_forked_child() {
+#ifdef __linux__
+  constexpr Index forked_without_exec = 0x40;
+  const std::string status = read_start(open_file("/proc/self/stat", Access::Read));
+  const std::vector<std::string_view> fields = split(std::string_view(status).substr(status.rfind(')') + 1), ' ');
+  return fields.size() > 7 && (whole_number(fields[7]).value_or(0) & forked_without_exec) != 0;
+#else
+  return false;
+#endif
 }
 
 /// The cores that a control group's "quota period" allows, or 0 for no limit.
@@ -56,7 +131,7 @@ inline int usable_cores() {
 #ifdef __linux__
   cpu_set_t allowed;
   int cores = sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : CPU_SETSIZE;
-  const auto read = [](const std::string& path) { return read_start(File{std::fopen(path.c_str(), "re")}); };
+  const auto read = [](const std::string& path) { return read_start(open_file(path, Access::Read)); };
   const auto limit = [&](const std::string& quota) {
     if (const int most = cores_in_quota(quota); most > 0) cores = std::min(cores, most);
   };

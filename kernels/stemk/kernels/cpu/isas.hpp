@@ -13,6 +13,12 @@
 
 namespace stemk::inline STEMK_ABI::cpu {
 
+#if defined(__OPTIMIZE__) || (defined(_MSC_VER) && !defined(_DEBUG))
+constexpr bool optimised = true;
+#else
+constexpr bool optimised = false;
+#endif
+
 /// The instruction sets that `processor` can run, slowest first.
 inline std::vector<Isa> runnable_isas([[maybe_unused]] const Processor& processor) {
   std::vector<Isa> isas{generic::table("generic")};

@@ -147,7 +147,7 @@ class TiledLayer final : public LayerKernel {
       const Coord* tile = run_.output_in_place ? tile_of_next : &tile_;
       const ChannelBlock& written = run_.output_in_place ? next : block;
       // While products write long rows, the processor follows them by itself.
-      const bool followed = run_.output_in_place && (by_strip || task_.extent[x_axis] > 512);
+      const bool followed = run_.output_in_place && (by_strip ? layer_.blocks_ > 1 : task_.extent[x_axis] > 512);
       if (tile == nullptr || followed) return ahead_.output.clear();
       ahead_.output.aim(box(run_.output, tiling_.output, run_.sweep.output_origin, *tile, written.first, written.count), work * real(block.count));
     }

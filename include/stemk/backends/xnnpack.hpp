@@ -1,0 +1,267 @@
+// XNNPACK, through its subgraph API, which is the one that has stayed the same since 2022.
+//
+// It reads past the end of its input and turns NaN into infinity. So its input is always a padded
+// copy, and a call with a NaN or infinity in it is handed back for the cpu kernels to take.
+#pragma once
+
+#include <pthreadpool.h>
+#include <xnnpack.h>
+
+#include <limits>
+#include <vector>
+
+#include "stemk/backends/adapter_support.hpp"
+
+#if __has_include(<dlfcn.h>)
+#include <dlfcn.h>
+#include <sys/stat.h>
+#endif
+
+namespace stemk::inline STEMK_ABI::detail {
+
+namespace xnnpack {
+
+constexpr Index slack = round_up(XNN_EXTRA_BYTES, 4 * line_floats) / 4;
+constexpr float unbounded = std::numeric_limits<float>::infinity();
+
+inline void check(xnn_status status) {
+  if (status == xnn_status_success) return;
+  if (status == xnn_status_out_of_memory) throw std::bad_alloc();
+  const bool declined = status == xnn_status_unsupported_parameter || status == xnn_status_invalid_parameter;
+  throw Error(declined ? ErrorCode::Unsupported : ErrorCode::ProviderFailed, concat("XNNPACK returned status ", static_cast<int>(status)));
+}
+
+/// Where the library's threads come from, and how its input gets to it.
+struct Resources {
+  cpu::Machine machine;
+  pthreadpool_t pool;
+
+  [[nodiscard]] static Index staged_size(const Layout& layout) { return round_up(layout.elements(), line_floats) + slack; }
+
+  void stage(Workers& workers, const View<const float>& view, const View<float>& copy) const {
+    if (!cpu::copy_view_if_finite(machine, workers, view, copy)) throw Error(ErrorCode::Unsupported, "the input has a NaN or infinity");
+    std::fill_n(copy.data() + copy.layout().elements(), slack, 0.0F);
+  }
+};
+
+/// A graph of one node. It runs one call at a time.
+class Graph {
+ public:
+  Graph() {
+    xnn_subgraph_t subgraph = nullptr;
+    check(xnn_create_subgraph(3, 0, &subgraph));
+    subgraph_.reset(subgraph);
+  }
+
+  [[nodiscard]] xnn_subgraph_t get() const { return subgraph_.get(); }
+
+  /// The data must outlive the graph. Null gives the identifier of no tensor.
+  std::uint32_t constant(const Shape& shape, const float* data) { return data == nullptr ? XNN_INVALID_VALUE_ID : define(shape, data, XNN_INVALID_VALUE_ID, 0); }
+  std::uint32_t input(const Shape& shape, std::uint32_t id = 1) { return define(shape, nullptr, id, XNN_VALUE_FLAG_EXTERNAL_INPUT); }
+  std::uint32_t output(const Shape& shape) { return define(shape, nullptr, 0, XNN_VALUE_FLAG_EXTERNAL_OUTPUT); }
+
+  /// `[rows, in]` times constant weights, which are `[out, in]` unless `by_input`.
+  void define_linear(Index rows, Index in, Index out, const float* weights, const float* bias, bool by_input = false) {
+    check(xnn_define_fully_connected(get(), -unbounded, unbounded, input({rows, in}), constant(by_input ? Shape{in, out} : Shape{out, in}, weights),
+                                     constant({out}, bias), output({rows, out}), by_input ? XNN_FLAG_TRANSPOSE_WEIGHTS : 0));
+  }
+
+  void finish(pthreadpool_t pool) {
+    xnn_runtime_t runtime = nullptr;
+    check(xnn_create_runtime_v2(get(), pool, 0, &runtime));
+    runtime_.reset(runtime);
+  }
+
+  void run(float* result, float* first, float* second = nullptr) {
+    if (result != externals_[0].data || first != externals_[1].data || second != externals_[2].data) {
+      externals_ = {{{0, result}, {1, first}, {2, second}}};
+      check(xnn_setup_runtime(runtime_.get(), second != nullptr ? 3 : 2, externals_.data()));
+    }
+    check(xnn_invoke_runtime(runtime_.get()));
+  }
+
+ private:
+  struct Delete {
+    void operator()(xnn_subgraph_t subgraph) const { xnn_delete_subgraph(subgraph); }
+    void operator()(xnn_runtime_t runtime) const { xnn_delete_runtime(runtime); }
+  };
+
+  // NOLINTNEXTLINE(readability-make-member-function-const): it changes the graph.
+  std::uint32_t define(const Shape& shape, const float* data, std::uint32_t id, std::uint32_t flags) {
+    const std::vector<std::size_t> sizes(shape.begin(), shape.end());
+    check(xnn_define_tensor_value(get(), xnn_datatype_fp32, sizes.size(), sizes.data(), data, id, flags, &id));
+    return id;
+  }
+
+  std::unique_ptr<xnn_subgraph, Delete> subgraph_;
+  std::unique_ptr<xnn_runtime, Delete> runtime_;
+  std::array<xnn_external_value, 3> externals_{};
+};
+
+class Layer final : public LayerKernel {
+ public:
+  Layer(const Resources& resources, const LayerProblem& problem, const LayerWeights& constants)
+      : resources_(resources), problem_(problem), filter_(Resources::staged_size(constants.weights.layout())), bias_(problem.out_channels + slack) {
+    // `[group, out, tap, in]`
+    const Shape& shape = constants.weights.shape();
+    const View<const float> source = constants.weights.reshape({problem.groups, -1, shape[1], problem.taps()})
+                                         .permute(problem.transposed() ? Shape{0, 2, 3, 1} : Shape{0, 1, 3, 2});
+    cpu::copy_view(resources.machine.isa, source, {filter_.data(), source.shape()});
+    if (!constants.bias.absent()) std::copy_n(constants.bias.data(), problem.out_channels, bias_.data());
+    with_graph(problem.input.shape(), problem.output.shape(), [](Graph& /*graph*/) {});
+  }
+
+  [[nodiscard]] std::string algorithm() const override { return is_linear() ? "fully connected" : problem_.transposed() ? "deconvolution" : "convolution"; }
+  [[nodiscard]] Index scratch_size() const override {
+    return Resources::staged_size(problem_.input) + (problem_.channels_last ? 0 : Resources::staged_size(problem_.output));
+  }
+
+  void run(const LayerCall& call, float* scratch, Workers& workers) const override {
+    resources_.stage(workers, call.input, {scratch, Layout::channels_last(call.input.shape())});
+    float* result = problem_.channels_last ? call.output.data() : scratch + Resources::staged_size(problem_.input);
+    with_graph(call.input.shape(), call.output.shape(), [&](Graph& graph) { graph.run(result, scratch); });
+    if (!problem_.channels_last) cpu::copy_view(resources_.machine, workers, {result, Layout::channels_last(call.output.shape())}, call.output);
+  }
+
+ private:
+  [[nodiscard]] bool is_linear() const { return problem_.operation == Operation::Linear; }
+
+  template <class Use>
+  void with_graph(const Shape& input, const Shape& output, const Use& use) const {
+    const auto make = [&] {
+      auto graph = std::make_unique<Graph>();
+      if (is_linear()) {
+        graph->define_linear(input[2], input[1], output[1], filter_.data(), bias_.data());
+      } else {
+        define_convolution(*graph, input, output);
+      }
+      graph->finish(resources_.pool);
+      return graph;
+    };
+    graphs_.with(input, make, use);
+  }
+
+  /// A 1-D layer is an image of height 1.
+  void define_convolution(Graph& graph, const Shape& input, const Shape& output) const {
+    struct Side {
+      std::uint32_t kernel = 1, stride = 1, dilation = 1, begin = 0, end = 0, extra = 0;
+    };
+    const auto side = [&](int spatial) {
+      if (spatial < 0) return Side{};
+      const auto u = [](Index value) { return static_cast<std::uint32_t>(value); };
+      const AxisGeometry& axis = problem_.axis(spatial);
+      const auto [begin, end] = problem_.padding_of(spatial, input[2 + spatial]);
+      return Side{u(axis.kernel), u(axis.stride), u(axis.dilation), u(begin), u(std::max<Index>(end, 0)), u(axis.output_padding - std::min<Index>(end, 0))};
+    };
+    const Side y = side(input.rank() - 4);
+    const Side x = side(input.rank() - 3);
+    const auto image = [](const Shape& s) { return Shape{s[0], s.rank() == 4 ? s[2] : 1, s.back(), s[1]}; };
+    const auto define = [&](auto function, auto... extra) {
+      check(function(graph.get(), y.begin, x.end, y.end, x.begin, extra..., y.kernel, x.kernel, y.stride, x.stride, y.dilation, x.dilation,
+                     static_cast<std::uint32_t>(problem_.groups), to_size(problem_.in_per_group()), to_size(problem_.out_per_group()),
+                     -unbounded, unbounded, graph.input(image(input)),
+                     graph.constant({problem_.out_channels, y.kernel, x.kernel, problem_.in_per_group()}, filter_.data()),
+                     graph.constant({problem_.out_channels}, bias_.data()), graph.output(image(output)), 0));
+    };
+    if (problem_.transposed()) {
+      define(xnn_define_deconvolution_2d, y.extra, x.extra);
+    } else {
+      define(xnn_define_convolution_2d);
+    }
+  }
+
+  Resources resources_;
+  LayerProblem problem_;
+  FloatBuffer filter_;
+  FloatBuffer bias_;
+  mutable RecentShapes<Shape, Graph> graphs_;
+};
+
+/// Releases since 2023 have a product of two inputs.
+template <class Subgraph>
+concept HasBatchProduct = requires(Subgraph subgraph) { xnn_define_batch_matrix_multiply(subgraph, 0, 0, 0, 0); };
+
+}
+
+class XnnpackBackend {
+ public:
+  XnnpackBackend(const BackendSetup& setup, const cpu::Machine& machine)
+      : pool_(setup.threads > 1 ? pthreadpool_create(to_size(setup.threads)) : nullptr), resources_{machine, pool_.get()} {
+    xnnpack::check(xnn_initialize(nullptr));
+  }
+
+  /// XNNPACK has no version, so its file stands for one.
+  static BackendInfo info() {
+    BackendInfo info{.version = "unknown", .own_threads = true};
+#if __has_include(<dlfcn.h>)
+    Dl_info library{};
+    struct stat file {};
+    if (dladdr(reinterpret_cast<void*>(&xnn_initialize), &library) != 0 && stat(library.dli_fname, &file) == 0) {
+      const std::string_view path = library.dli_fname;
+      info.version = concat(path.substr(path.rfind('/') + 1), " (", file.st_size, " bytes, modified ", file.st_mtime, ")");
+    }
+#endif
+    return info;
+  }
+
+  static const char* declines(const GemmCall& call) { return exceeds_32_bits(call); }
+
+  static const char* declines(const LayerProblem& problem) {
+    if (problem.spatial_rank() > 2) return "it has no 3-D convolution";
+    for (const AxisGeometry& axis : problem.axes) {
+      if (axis.output_padding >= axis.stride) return "its output padding must be below the stride";
+    }
+    return exceeds_32_bits(problem);
+  }
+
+  void gemm(const GemmCall& call, ScratchPool& scratch, Workers& workers) {
+    const bool b_by_columns = call.b.strides()[2] != 1;
+    const View<const float> stored_b = b_by_columns ? call.b.transposed() : call.b;
+    const Index a_size = xnnpack::Resources::staged_size(call.a.layout());
+    const ScratchPool::Lease lease = scratch.claim(a_size + xnnpack::Resources::staged_size(call.b.layout()));
+    const View<float> a{lease.data(), call.a.shape()};
+    const View<float> b{lease.data() + a_size, stored_b.shape()};
+    resources_.stage(workers, call.a, a);
+    resources_.stage(workers, stored_b, b);
+    multiply<xnn_subgraph_t>(call, a, b, b_by_columns);
+  }
+
+  std::unique_ptr<LayerKernel> plan(const LayerProblem& problem, const LayerWeights& constants) {
+    require_finite(constants);
+    return std::make_unique<xnnpack::Layer>(resources_, problem, constants);
+  }
+
+ private:
+  struct DestroyPool {
+    void operator()(pthreadpool_t pool) const { pthreadpool_destroy(pool); }
+  };
+
+  template <xnnpack::HasBatchProduct Subgraph>
+  void multiply(const GemmCall& call, const View<float>& a, const View<float>& b, bool b_by_columns) {
+    const auto make = [&] {
+      auto graph = std::make_unique<xnnpack::Graph>();
+      xnnpack::check(xnn_define_batch_matrix_multiply(Subgraph{graph->get()}, graph->input(a.shape()), graph->input(b.shape(), 2),
+                                                      graph->output(call.c.shape()), b_by_columns ? XNN_FLAG_TRANSPOSE_WEIGHTS : 0));
+      graph->finish(pool_.get());
+      return graph;
+    };
+    products_.with({a.shape(), call.b.layout()}, make, [&](xnnpack::Graph& graph) { graph.run(call.c.data(), a.data(), b.data()); });
+  }
+
+  /// Older releases take only constant weights, so each matrix of `b` gets a graph of its own.
+  template <class Subgraph>
+  void multiply(const GemmCall& call, const View<float>& a, const View<float>& b, bool b_by_columns) {
+    for (Index item = 0; item < b.shape()[0]; ++item) {
+      xnnpack::Graph graph;
+      graph.define_linear(b.shape()[0] == 1 ? call.batches * call.m : call.m, call.k, call.n, call.matrix(b, item).data, nullptr, !b_by_columns);
+      graph.finish(pool_.get());
+      graph.run(call.matrix(call.c, item).data, call.matrix(a, item).data);
+    }
+  }
+
+  std::unique_ptr<pthreadpool, DestroyPool> pool_;
+  xnnpack::Resources resources_;
+  RecentShapes<std::pair<Shape, Layout>, xnnpack::Graph> products_;
+};
+
+}

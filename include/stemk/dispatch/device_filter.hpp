@@ -1,0 +1,88 @@
+// The device filter: SYCL's grammar, a comma list of `backend:type:number`.
+#pragma once
+
+#include "stemk/dispatch/provider_names.hpp"
+
+namespace stemk::inline STEMK_ABI::detail {
+
+struct Device {
+  std::string provider;
+  std::string type;
+};
+
+class DeviceFilter {
+ public:
+  /// Matches every device.
+  DeviceFilter() = default;
+
+  /// `source` is the setting's name, for messages.
+  DeviceFilter(std::string_view text, const std::string& source, const std::vector<std::string>& providers)
+      : description_(concat("'", text, "' in ", source)) {
+    for (const std::string_view entry : split(text, ',')) {
+      if (!folded(entry).empty()) terms_.push_back(parse(entry, providers));
+    }
+    if (terms_.empty()) refuse("it names nothing");
+  }
+
+  [[nodiscard]] const std::string& description() const { return description_; }
+
+  [[nodiscard]] bool matches(const std::vector<Device>& devices, std::size_t index) const {
+    return terms_.empty() || std::any_of(terms_.begin(), terms_.end(), [&](const Term& term) {
+      return term.fits(devices[index]) && (!term.number || *term.number == term.rank_of(devices, index));
+    });
+  }
+
+  /// The filter that selects this device alone.
+  static std::string name_of(const std::vector<Device>& devices, std::size_t index) {
+    const Device& device = devices[index];
+    return concat(device.provider == "cpu" ? "host" : device.provider, ":", device.type, ":",
+                  Term{device.provider, device.type, {}}.rank_of(devices, index));
+  }
+
+ private:
+  struct Term {
+    std::string provider;
+    std::string type;
+    std::optional<Index> number;
+
+    [[nodiscard]] bool fits(const Device& device) const {
+      return (provider.empty() || provider == device.provider) && (type.empty() || type == device.type);
+    }
+    [[nodiscard]] Index rank_of(const std::vector<Device>& devices, std::size_t index) const {
+      return std::count_if(devices.data(), devices.data() + index, [&](const Device& device) { return fits(device); });
+    }
+  };
+
+  [[noreturn]] void refuse(const std::string& why) const {
+    throw Error(ErrorCode::InvalidSetting, concat("Invalid device filter ", description_, ": ", why));
+  }
+
+  [[nodiscard]] Term parse(std::string_view entry, const std::vector<std::string>& providers) const {
+    const std::vector<std::string_view> parts = split(entry, ':');
+    if (parts.size() > 3) refuse("expected at most three parts, as in backend:type:number");
+    Term term;
+    for (const std::string_view text : parts) {
+      const std::string part = canonical_name(text);
+      if (const std::optional<Index> number = whole_number(part)) {
+        if (term.number) refuse("it gives two numbers");
+        term.number = number;
+      } else if (part == "cpu" || part == "gpu" || part == "accelerator") {
+        if (!term.type.empty()) refuse("it gives two device types");
+        term.type = part;
+      } else if (contains(providers, part) || is_filter_word(part)) {
+        const bool has_host = (part == "host") != (term.provider == "cpu");
+        if (!term.provider.empty()) refuse(has_host ? "'host' cannot go with another backend" : "it gives two backends");
+        term.provider = part == "host" ? "cpu" : part;
+      } else if (!part.empty()) {
+        refuse(concat("'", part, "' is not a backend, a device type or a number"));
+      }
+    }
+    if (term.provider.empty() && term.type.empty() && !term.number) refuse("an entry has no parts");
+    return term;
+  }
+
+  std::string description_;
+  std::vector<Term> terms_;
+};
+
+}

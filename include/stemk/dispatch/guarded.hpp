@@ -1,0 +1,147 @@
+// Calls into providers other than `cpu`. They get dense views and bare problems, their first
+// results are spot-checked, and a call that fails has spoilt nothing that a second try needs.
+#pragma once
+
+#include "stemk/dispatch/chain.hpp"
+#include "stemk/kernels/cpu/dense_copy.hpp"
+
+namespace stemk::inline STEMK_ABI::detail {
+
+/// Temporary tensors for one call, in the context's scratch.
+class Staging {
+ public:
+  explicit Staging(Host& host) : host_(host) {}
+
+  View<float> temporary(const Layout& layout) {
+    return {leases_.at(used_++).emplace(host_.scratch.claim(layout.elements())).data(), layout};
+  }
+
+  /// The view as `dense` lays it out, copied if it lies otherwise.
+  View<const float> input(const View<const float>& view, const Layout& dense) {
+    if (lies_as(view.layout(), dense)) return {view.data(), dense};
+    const View<float> copy = temporary(dense);
+    cpu::copy_view(host_.machine(), host_.pool, view, copy);
+    return copy;
+  }
+
+ private:
+  Host& host_;
+  std::array<std::optional<ScratchPool::Lease>, 3> leases_;
+  std::size_t used_ = 0;
+};
+
+/// Returns why the provider declines, or null.
+inline const char* guarded_gemm(Host& host, Provider& provider, const GemmCall& call) {
+  const cpu::FloatMode mode;
+  Staging staging{host};
+  const auto operand = [&](const View<const float>& view) {
+    const int last = view.rank() - 1;
+    const Shape matrix{view.shape()[last - 1], view.shape()[last]};
+    const bool is_shared = view.layout().elements() == matrix[0] * matrix[1];
+    Shape shape = is_shared ? view.shape() : call.c.shape();
+    shape[shape.rank() - 2] = matrix[0];
+    shape[shape.rank() - 1] = matrix[1];
+    View<const float> stored = broadcast({"gemm", "operand"}, view, shape);
+    const bool by_columns = matrix[0] > 1 && matrix[1] > 1 && view.strides()[last - 1] == 1;
+    if (by_columns) stored = stored.transposed();
+    stored = staging.input(stored, stored.shape()).reshape({-1, matrix[by_columns ? 1 : 0], matrix[by_columns ? 0 : 1]});
+    return by_columns ? stored.transposed() : stored;
+  };
+  const View<const float> a = operand(call.a);
+  const View<const float> b = operand(call.b);
+  const GemmOptions& options = call.options;
+  const Layout dense = call.c.shape();
+  const bool direct = options.beta == 0 && lies_as(call.c.layout(), dense);
+  const View<float> product = direct ? View<float>{call.c.data(), dense} : staging.temporary(dense);
+  const View<float> c = product.reshape({-1, call.m, call.n});
+  const GemmCall bare{a, b, c, {.precision = options.precision}, call.batches, call.m, call.n, call.k};
+  if (const char* declined = provider.backend->declines(bare)) return declined;
+
+  const Failure failure = failure_of([&] { provider.backend->gemm(bare, host.scratch, host.pool); });
+  if (failure.kind == Failure::Kind::Declined) {
+    host.cpu.gemm(call, host.scratch, host.pool);
+    return nullptr;
+  }
+  failure.rethrow();
+  const Index work = capped_product(dense.elements(), call.k);
+  if (work > provider.checked_gemm && check_outputs(bare, Coverage::Sample)) provider.checked_gemm = work;
+
+  const auto combine = [&](float factor, const View<const float>& scaled, const View<const float>* added, const View<float>& to) {
+    const View<const float> factors{&factor, dense.shape(), Shape::filled(dense.rank(), 0)};
+    cpu::apply(host.machine(), host.pool, {{}, nullptr, &factors, added}, 0, scaled, to);
+  };
+  const View<const float> result = product;
+  if (options.alpha != 1 || (!direct && options.beta == 0)) combine(options.alpha, result, nullptr, options.beta == 0 ? call.c : product);
+  if (options.beta != 0) combine(options.beta, call.c, &result, call.c);
+  return nullptr;
+}
+
+/// The problem without its activation, which is what a provider plans.
+inline LayerProblem bare_problem(LayerProblem problem) {
+  problem.activation = {};
+  problem.input = problem.dense(problem.input.shape());
+  problem.output = problem.dense(conv_output_shape(problem, problem.input.shape()));
+  return problem;
+}
+
+class GuardedLayer final : public LayerKernel {
+ public:
+  /// `constants` must outlive it.
+  GuardedLayer(Host& host, AnyBackend& backend, const LayerProblem& problem, const LayerWeights& constants)
+      : host_(host), bare_(bare_problem(problem)), weights_{constants.weights, constants.bias, {}}, activation_(problem.activation),
+        scale_(constants.scale, problem.output.shape()), kernel_(backend.plan(bare_, weights_)) {
+    if (!kernel_) throw std::runtime_error("its plan is null");
+    host_.scratch.claim(kernel_->scratch_size());
+  }
+
+  [[nodiscard]] std::string algorithm() const override { return kernel_->algorithm(); }
+
+  void run(const LayerCall& call, float* /*scratch*/, Workers& workers) const override {
+    const cpu::FloatMode mode;
+    const cpu::Epilogue epilogue{activation_, call.addend, scale_.view(), call.residual};
+    Shape shape = call.output.shape();
+    shape[1] = bare_.out_channels;
+    const Layout dense = bare_.dense(shape);
+    const bool direct = !activation_.is_gate() && call.residual == nullptr && lies_as(call.output.layout(), dense);
+
+    Staging staging{host_};
+    const View<const float> input = staging.input(call.input, bare_.dense(call.input.shape()));
+    const View<float> sums = direct ? View<float>{call.output.data(), dense} : staging.temporary(dense);
+    const LayerCall bare{input, sums};
+    const Failure failure = failure_of([&] {
+      if (input.layout().elements() == 0) throw Error(ErrorCode::Unsupported, "the input is empty");
+      kernel_->run(bare, host_.scratch.claim(kernel_->scratch_size()).data(), workers);
+    });
+    if (failure.kind == Failure::Kind::Declined) {
+      stand_in().run(bare, host_.scratch.claim(stand_in().scratch_size()).data(), workers);
+    } else {
+      failure.rethrow();
+      if (!checked_) checked_ = check_outputs(bare_, weights_, bare, Coverage::Sample);
+    }
+    if (!epilogue.empty()) {
+      cpu::apply(host_.machine(), workers, epilogue, 1, sums, call.output);
+    } else if (!direct) {
+      cpu::copy_view(host_.machine(), workers, sums, call.output);
+    }
+  }
+
+ private:
+  /// The cpu kernels take a call whose data the provider cannot handle.
+  const LayerKernel& stand_in() const {
+    const std::lock_guard lock{mutex_};
+    if (!stand_in_) stand_in_ = host_.cpu.plan(bare_, weights_);
+    return *stand_in_;
+  }
+
+  Host& host_;
+  LayerProblem bare_;
+  LayerWeights weights_;
+  Activation activation_;
+  cpu::ChannelScale scale_;
+  std::unique_ptr<LayerKernel> kernel_;
+  mutable std::atomic<bool> checked_{false};
+  mutable std::mutex mutex_;
+  mutable std::unique_ptr<LayerKernel> stand_in_;
+};
+
+}

@@ -1,0 +1,127 @@
+// A planned layer: its provider's kernel, and the means to plan again if that provider fails.
+#pragma once
+
+#include <list>
+
+#include "stemk/dispatch/guarded.hpp"
+#include "stemk/dispatch/policy.hpp"
+
+namespace stemk::inline STEMK_ABI::detail {
+
+class ResolvedLayer final : public PlannedLayer {
+ public:
+  ResolvedLayer(Host& host, Chain& chain, Chooser& chooser, const LayerProblem& problem, const LayerWeights& constants, Pick pick)
+      : host_(host), chain_(chain), problem_(problem), pick_(pick), constants_(constants) {
+    const bool is_empty = problem.input.elements() == 0 || problem.output.elements() == 0;
+    if (is_empty) pick_ = EpKind::Cpu;
+    const double work = cpu::real(problem.output.elements()) * cpu::real(problem.in_per_group() * problem.taps());
+    if (pick_) {
+      order_ = {&chain.of_kind(*pick_)};
+    } else if (problem.realtime || !chooser.varies(work)) {
+      order_ = chooser.usual();
+    } else {
+      order_ = order_by_policy(chooser, work);
+    }
+    chain_.serve(order_, pick_, problem.operation, [&](Provider& provider) { return adopt(provider); });
+
+    const Attempt& first = *current_;
+    scratch_size_ = first.kernel->scratch_size();
+    if (first.provider->kind == EpKind::Cpu) {
+      // stemk's own kernels have no one to fall back to, so they need no unpacked weights.
+      constants_ = {};
+      owned_.reset();
+    }
+    scratch().claim(scratch_size_);
+    if (host.settings.perf) timing_ = host.timings.row(concat(describe(problem), " on ", first.provider->name));
+  }
+
+  [[nodiscard]] EpKind provider() const override { return current_.load()->provider->kind; }
+  [[nodiscard]] std::string provider_name() const override { return current_.load()->provider->name; }
+  [[nodiscard]] std::string algorithm() const override { return current_.load()->kernel->algorithm(); }
+  [[nodiscard]] Index scratch_size() const override { return scratch_size_; }
+
+  void run(const LayerCall& call, float* workspace) override {
+    const Timings::Stopwatch stopwatch{timing_};
+    const Attempt* attempt = current_.load(std::memory_order_acquire);
+    if (attempt->provider->kind == EpKind::Cpu) return run_on(*attempt, call, workspace);
+    // Providers before the current one have declined or failed already.
+    const Providers rest(std::find(order_.begin(), order_.end(), attempt->provider), order_.end());
+    chain_.serve(rest, pick_, problem_.operation, [&](Provider& provider) {
+      const char* declined = &provider == attempt->provider ? nullptr : adopt(provider);
+      if (declined == nullptr) run_on(&provider == attempt->provider ? *attempt : *current_, call, nullptr);
+      return declined;
+    });
+  }
+
+ private:
+  struct Attempt {
+    Provider* provider;
+    std::unique_ptr<LayerKernel> kernel;
+  };
+
+  ScratchPool& scratch() { return problem_.realtime ? own_scratch_ : host_.scratch; }
+
+  void run_on(const Attempt& attempt, const LayerCall& call, float* workspace) {
+    const Index size = attempt.kernel->scratch_size();
+    if (workspace != nullptr && size <= scratch_size_) return attempt.kernel->run(call, workspace, host_.pool);
+    attempt.kernel->run(call, scratch().claim(size).data(), host_.pool);
+  }
+
+  [[nodiscard]] const char* refusal(const Provider& provider) const {
+    if (provider.kind == EpKind::Cpu) return nullptr;
+    if (problem_.realtime) return "only the cpu provider is real-time safe";
+    return provider.backend->declines(bare_problem(problem_));
+  }
+
+  std::unique_ptr<LayerKernel> kernel_on(const Provider& provider) {
+    if (provider.kind == EpKind::Cpu) return host_.cpu.plan(problem_, constants_);
+    if (!owned_) constants_ = owned_.emplace(host_.machine().isa, constants_).views();
+    return std::make_unique<GuardedLayer>(host_, *provider.backend, problem_, constants_);
+  }
+
+  /// Makes this provider the current one, or returns why it declines.
+  const char* adopt(Provider& provider) {
+    if (const char* declined = refusal(provider)) return declined;
+    const std::lock_guard lock{mutex_};
+    // Earlier attempts stay, since other threads may still be in them.
+    auto attempt = std::find_if(attempts_.begin(), attempts_.end(), [&](const Attempt& a) { return a.provider == &provider; });
+    if (attempt == attempts_.end()) attempt = attempts_.insert(attempt, {&provider, kernel_on(provider)});
+    current_ = &*attempt;
+    if (host_.log.debugging()) host_.log.debug(describe(problem_), " runs on ", provider.name, ": ", attempt->kernel->algorithm());
+    return nullptr;
+  }
+
+  Providers order_by_policy(Chooser& chooser, double work) {
+    TrialData data;
+    View<const float> input;
+    View<float> output;
+    const Chooser::Trial trial = [&](Provider& provider) -> std::function<void()> {
+      if (const char* declined = refusal(provider)) throw Error(ErrorCode::Unsupported, declined);
+      if (output.absent()) {
+        input = data.noise(problem_.dense(problem_.input.shape()));
+        output = data.noise(problem_.output);
+      }
+      const std::shared_ptr<Attempt> attempt{new Attempt{&provider, kernel_on(provider)}};
+      return [&, attempt] { run_on(*attempt, {input, output}, nullptr); };
+    };
+    // A plan for a very long signal is an upper bound, and not a size to allocate.
+    const bool affordable = problem_.input.elements() + problem_.output.elements() <= Index{1} << 28;
+    return chooser.order(describe(problem_), problem_.operation, work, problem_.channels_last, affordable ? trial : nullptr);
+  }
+
+  Host& host_;
+  Chain& chain_;
+  LayerProblem problem_;
+  Pick pick_;
+  Providers order_;
+  LayerWeights constants_;  // The caller's while planning, and afterwards those in `owned_`.
+  std::optional<cpu::OwnedWeights> owned_;
+  std::mutex mutex_;
+  std::list<Attempt> attempts_;
+  std::atomic<const Attempt*> current_{nullptr};
+  Index scratch_size_ = 0;
+  ScratchPool own_scratch_;
+  Timings::Row* timing_ = nullptr;
+};
+
+}

@@ -1,0 +1,72 @@
+// Which providers may be tried, and in what order. A pure function of settings and a target.
+#pragma once
+
+#include "stemk/dispatch/settings.hpp"
+
+namespace stemk::inline STEMK_ABI::detail {
+
+/// Why a known provider cannot be used in a build for a target, or null.
+inline const char* unavailability(EpKind kind, Target target, bool built_in) {
+  if (kind == EpKind::CoreML || kind == EpKind::DirectML) return "stemk has no kernels for it";
+  if (!provider_order(target).contains(kind)) return "not supported on this platform";
+  return built_in ? nullptr : "not built into this program";
+}
+
+[[noreturn]] inline void fail_to_activate(const std::string& name, const std::string& reason) {
+  throw Error(ErrorCode::ProviderFailed, concat("Failed to activate forced execution provider '", name, "': ", reason));
+}
+
+/// The caller's backends, the target's order, and then the known providers that it leaves out.
+inline std::vector<ProviderStatus> all_providers(const std::vector<NamedBackend>& backends, Target target, bool (*built_in)(EpKind)) {
+  std::vector<ProviderStatus> providers;
+  providers.reserve(backends.size() + known_providers().size());
+  for (const NamedBackend& backend : backends) providers.push_back({EpKind::Custom, canonical_name(backend.name)});
+  const auto add = [&](EpKind kind) {
+    const char* reason = unavailability(kind, target, built_in(kind));
+    providers.push_back({kind, std::string(name(kind)), reason != nullptr ? ProviderState::Unavailable : ProviderState::Untried,
+                         reason != nullptr ? reason : ""});
+  };
+  for (const EpKind kind : provider_order(target)) add(kind);
+  for (const EpKind kind : known_providers()) {
+    if (!provider_order(target).contains(kind)) add(kind);
+  }
+  return providers;
+}
+
+/// Every provider. Those that are left `Untried` are the chain, before any health check.
+inline std::vector<ProviderStatus> resolve(const Settings& settings, const std::vector<NamedBackend>& backends,
+                                           Target target = Target::current(), bool (*built_in)(EpKind) = is_built_in) {
+  std::vector<ProviderStatus> providers = all_providers(backends, target, built_in);
+  std::vector<Device> devices;
+  for (const ProviderStatus& provider : providers) {
+    if (provider.state == ProviderState::Untried) devices.push_back({provider.name, "cpu"});
+  }
+  std::vector<std::string> device_names;
+  bool any_left = false;
+  for (ProviderStatus& provider : providers) {
+    const auto leave_out = [&](ProviderState state, const std::string& reason) {
+      provider.state = state;
+      provider.reason = reason;
+    };
+    if (provider.state == ProviderState::Untried) {
+      const std::size_t device = device_names.size();
+      device_names.push_back(DeviceFilter::name_of(devices, device));
+      provider.devices = {device_names.back()};
+      if (!settings.forced.empty() && provider.name != settings.forced) {
+        leave_out(ProviderState::Disabled, concat(settings.forced_by, " forces ", settings.forced));
+      } else if (contains(settings.disabled, provider.name)) {
+        leave_out(ProviderState::Disabled, concat("listed in ", settings.disabled_by));
+      } else if (!settings.filter.matches(devices, device)) {
+        leave_out(ProviderState::Filtered, concat("no device matches ", settings.filter.description()));
+      }
+    }
+    any_left = any_left || provider.state == ProviderState::Untried;
+    if (provider.name == settings.forced && provider.state != ProviderState::Untried) fail_to_activate(provider.name, provider.reason);
+  }
+  if (!any_left) {
+    throw Error(ErrorCode::InvalidSetting, concat("No enabled device matches ", settings.filter.description(), " (devices: ", joined(device_names), ")"));
+  }
+  return providers;
+}
+
+}
