@@ -1,5 +1,9 @@
 # The first is built as users build it; the others share the compiled engine, which is quicker.
-examples = {'encoder': stemk_dep, 'custom_backend': compiled_dep}
-foreach name, stemk : examples
-  test('example ' + name, executable(name, name + '.cpp', dependencies: stemk))
+examples = {
+  'encoder': ['encoder.cpp', stemk_dep],
+  'custom_backend': ['custom_backend.cpp', compiled_dep],
+  'wavenet': ['wavenet/main.cpp', compiled_dep],
+}
+foreach name, example : examples
+  test('example ' + name, executable('example-' + name, example[0], dependencies: example[1]))
 endforeach

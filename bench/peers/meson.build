@@ -37,6 +37,13 @@ foreach name, needs : contenders
   )
 endforeach
 
+executable('wavenet-race', 'wavenet_eigen.cpp',
+  dependencies: compiled_dep,
+  include_directories: '../../examples',
+  cpp_args: contenders['eigen']['cpp_args'],
+  override_options: ['optimization=3'],
+)
+
 # The system's oneDNN, where that is a 2.x, still has the Winograd that 3.x dropped.
 system_dnnl = cpp.find_library('dnnl', has_headers: 'dnnl.hpp', required: false, disabler: true)
 executable('peer-onednn-sys', 'onednn.cpp', dependencies: [workloads_dep, openmp, system_dnnl])

@@ -6,3 +6,4 @@
 #include "stemk/ops/apply.hpp"
 #include "stemk/ops/gemm.hpp"
 #include "stemk/ops/layers.hpp"
+#include "stemk/ops/stream.hpp"

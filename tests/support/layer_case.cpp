@@ -28,8 +28,8 @@ void add_random_axis(LayerCase& layer, Index longest, Random& random) {
 
 }
 
-LayerCase LayerCase::random(Random& random) {
-  const int rank = random.pick({1, 1, 1, 2, 2, 3});
+LayerCase LayerCase::random(Random& random, int rank) {
+  if (rank == 0) rank = random.pick({1, 1, 1, 2, 2, 3});
   const Index groups = random.pick({1, 1, 1, 1, 2, 3, 19});
   const Index most_channels = groups == 19 ? random.pick({1, 1, 2}) : random.pick({3, 9, rank == 3 ? 5 : 36 / static_cast<int>(groups)});
   const Index in = random.between(1, most_channels);
@@ -61,8 +61,12 @@ LayerCase& LayerCase::fill(Order order, Random& random) {
 
 stemk::Plan LayerCase::plan(const stemk::Context& context) const {
   if (transposed) return stemk::ConvTranspose{context, input.layout(), weights, bias, options};
+  return stemk::Conv{context, input.layout(), weights, bias, conv_options()};
+}
+
+stemk::ConvOptions LayerCase::conv_options() const {
   const stemk::ConvTransposeOptions& o = options;
-  return stemk::Conv{context, input.layout(), weights, bias, {o.stride, o.padding, o.dilation, o.groups, o.precision, o.activation, o.scale, o.realtime}};
+  return {o.stride, o.padding, o.dilation, o.groups, o.precision, o.activation, o.scale, o.realtime};
 }
 
 std::string LayerCase::description() const {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 
 #include "stemk/core/finite.hpp"
 #include "stemk/core/overlap.hpp"
@@ -297,7 +298,36 @@ inline Layout linear_as_conv(const Layout& input) {
   return by_columns ? Layout(shape) : Layout::channels_last(shape);
 }
 
+/// A stream's layer, as the offline one that it must match on a long signal.
+inline LayerProblem validate_stream(Operation kind, const Layout& block, const LayerWeights& constants, const ConvTransposeOptions& options) {
+  const char* operation = name(kind);
+  check_layout({operation, "block"}, block);
+  if (block.rank() != 3 || block.shape()[2] < 1 || block.shape()[2] > option_limit) {
+    reject(ErrorCode::InvalidShape, {operation, "block"}, "[N, C, frames] with 1 to ", option_limit, " frames, got ", block.shape());
+  }
+  // A block may be shorter than the kernel, so the rest is checked on an empty signal.
+  LayerProblem problem = validate_layer(kind, {block.shape()[0], block.shape()[1], 0}, constants, options);
+  problem.channels_last = is_channels_last(block);
+  const bool is_same = problem.padding == Padding::same_upper || problem.padding == Padding::same_lower;
+  if (is_same && !problem.transposed() && problem.axis(0).stride > 1) {
+    reject(ErrorCode::InvalidArgument, {operation, "padding"}, "amounts or causal for a strided stream, got same, which depends on the signal's length");
+  }
+  if (problem.axis(0).span() > option_limit / 2) {
+    reject(ErrorCode::TooLarge, {operation, "dilation"}, "a stream's kernel to span at most ", option_limit / 2, " frames, got ", problem.axis(0).span());
+  }
+  return problem;
+}
+
 // Running a layer
+
+inline void check_block(const LayerProblem& problem, const View<const float>& block) {
+  const Argument argument{name(problem.operation), "input"};
+  const Shape& planned = problem.input.shape();
+  if (block.rank() != 3 || block.shape()[0] != planned[0] || block.shape()[1] != planned[1]) {
+    reject(ErrorCode::InvalidShape, argument, "a block [", planned[0], ", ", planned[1], ", frames], got ", block.shape());
+  }
+  check_view(argument, block);
+}
 
 /// The output's shape, for an input that must fit the plan.
 inline Shape planned_output_shape(const LayerProblem& problem, const Shape& planned, const Shape& input) {
@@ -321,15 +351,33 @@ inline Shape planned_output_shape(const LayerProblem& problem, const Shape& plan
   return conv_output_shape(problem, input);
 }
 
-/// Checks the addend or the residual of a run, and broadcasts it to `shape`.
-inline View<const float> validate_term(Argument argument, const View<const float>& term, const Shape& shape,
-                                       const View<float>& output, bool may_be_output) {
-  const View<const float> full = broadcast(argument, term, shape);
-  if (!may_be_output || !same_elements(output, full)) {
-    check_apart({argument.operation, "output"}, output, argument.name, term);
+/// The addend and the residual of a run, checked and broadcast.
+struct RunTerms {
+  std::optional<View<const float>> addend;
+  std::optional<View<const float>> residual;
+
+  // NOLINTNEXTLINE(modernize-use-equals-default): that would zero both views on each run.
+  RunTerms() {}
+
+  /// `channels` is the size of the output's `channel_axis` before any gate.
+  template <class Options>
+  RunTerms(const char* operation, const View<float>& output, int channel_axis, Index channels, const Options& options) {
+    if (!options.addend.absent()) {
+      Shape ungated = output.shape();
+      ungated[channel_axis] = channels;
+      addend = broadcast({operation, "addend"}, options.addend, ungated);
+      check_apart({operation, "output"}, output, "addend", options.addend);
+    }
+    if (!options.residual.absent()) {
+      residual = broadcast({operation, "residual"}, options.residual, output.shape());
+      if (!same_elements(output, *residual)) check_apart({operation, "output"}, output, "residual", options.residual);
+    }
   }
-  return full;
-}
+
+  [[nodiscard]] LayerCall call(const View<const float>& input, const View<float>& output) const {
+    return {input, output, addend ? &*addend : nullptr, residual ? &*residual : nullptr};
+  }
+};
 
 inline void check_workspace(const char* operation, std::span<float> workspace, Index needed,
                             const LayerCall& call) {

@@ -42,6 +42,8 @@ class Engine {
   [[nodiscard]] virtual const char* isa() const = 0;
   virtual Report report(bool probe) = 0;
   virtual void gemm(const GemmCall& call, Pick pick) = 0;
+  /// An unchecked strided copy on this thread, with the vector kernels.
+  virtual void copy(const Shape& shape, const float* from, const Shape& from_strides, float* to, const Shape& to_strides) = 0;
   virtual void apply(const ApplyCall& call) = 0;
   virtual std::unique_ptr<PlannedLayer> plan(const LayerProblem& problem, const LayerWeights& weights, Pick pick) = 0;
 };

@@ -42,6 +42,10 @@ class Runtime final : public Engine {
     resolve_gemm(call, pick, work);
   }
 
+  void copy(const Shape& shape, const float* from, const Shape& from_strides, float* to, const Shape& to_strides) override {
+    cpu::copy_strided(host_.machine().isa, shape, from, from_strides, to, to_strides);
+  }
+
   void apply(const ApplyCall& call) override {
     cpu::apply(host_.machine(), host_.pool, {call.activation, call.addend, call.scale, call.residual}, call.channel_axis, call.input, call.output);
   }

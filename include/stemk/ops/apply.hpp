@@ -29,11 +29,8 @@ inline void apply(const Context& context, const View<const float>& input, const 
   check_output({"apply", "output"}, output);
   if (!same_elements(output, input)) check_apart({"apply", "output"}, output, "input", input);
 
-  std::optional<View<const float>> addend;
+  const RunTerms terms{"apply", output, axis, input.shape()[axis], options};
   std::optional<View<const float>> scale;
-  std::optional<View<const float>> residual;
-  if (!options.addend.absent()) addend = validate_term({"apply", "addend"}, options.addend, input.shape(), output, false);
-  if (!options.residual.absent()) residual = validate_term({"apply", "residual"}, options.residual, shape, output, true);
   if (!options.scale.absent()) {
     check_per_channel({"apply", "scale"}, options.scale, shape[axis]);
     check_apart({"apply", "output"}, output, "scale", options.scale);
@@ -42,7 +39,7 @@ inline void apply(const Context& context, const View<const float>& input, const 
     scale.emplace(options.scale.data(), shape, strides);
   }
   if (output.layout().elements() == 0) return;
-  context.engine()->apply({{input, output, addend ? &*addend : nullptr, residual ? &*residual : nullptr},
+  context.engine()->apply({terms.call(input, output),
                            options.activation, scale ? &*scale : nullptr, axis});
 }
 

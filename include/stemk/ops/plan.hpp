@@ -1,7 +1,6 @@
 #pragma once
 
 #include <memory>
-#include <optional>
 #include <string>
 
 #include "stemk/core/buffer.hpp"
@@ -25,17 +24,8 @@ class Plan {
   void run(const View<const float>& input, const View<float>& output, const RunOptions& options) const {
     check(input, output);
     const char* operation = name(state_->problem.operation);
-    std::optional<View<const float>> addend;
-    std::optional<View<const float>> residual;
-    if (!options.addend.absent()) {
-      Shape ungated = output.shape();
-      ungated[state_->is_linear() ? ungated.rank() - 1 : 1] = state_->problem.out_channels;
-      addend = detail::validate_term({operation, "addend"}, options.addend, ungated, output, false);
-    }
-    if (!options.residual.absent()) {
-      residual = detail::validate_term({operation, "residual"}, options.residual, output.shape(), output, true);
-    }
-    const LayerCall call{input, output, addend ? &*addend : nullptr, residual ? &*residual : nullptr};
+    const detail::RunTerms terms{operation, output, state_->is_linear() ? output.rank() - 1 : 1, state_->problem.out_channels, options};
+    const LayerCall call = terms.call(input, output);
     float* scratch = options.workspace.data();
     if (scratch != nullptr) {
       detail::check_workspace(operation, options.workspace, static_cast<Index>(workspace_size()), call);
@@ -76,6 +66,8 @@ class Plan {
         })) {}
 
  private:
+  friend class Stream;
+
   struct State {
     std::shared_ptr<detail::Engine> engine;  // First, so that it outlives the layer.
     std::unique_ptr<detail::PlannedLayer> layer;

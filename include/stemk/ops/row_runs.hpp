@@ -1,9 +1,7 @@
 // Turns a `Linear`'s call on `[..., features]` into calls on `[1, features, rows]`.
 #pragma once
 
-#include <optional>
-
-#include "stemk/core/problem.hpp"
+#include "stemk/core/validate.hpp"
 
 namespace stemk::inline STEMK_ABI::detail {
 
@@ -49,12 +47,10 @@ void for_each_row_run(const LayerCall& call, Visit visit) {
   const RowRun run = longest_row_run(call);
   const Index floats = run.rows * call.output.shape().back();
   for (Index index = 0; index * floats < call.output.layout().elements(); ++index) {
-    std::optional<View<const float>> addend;
-    std::optional<View<const float>> residual;
-    if (call.addend != nullptr) addend = row_run_of(*call.addend, run, index);
-    if (call.residual != nullptr) residual = row_run_of(*call.residual, run, index);
-    visit(LayerCall{row_run_of(call.input, run, index), row_run_of(call.output, run, index),
-                    addend ? &*addend : nullptr, residual ? &*residual : nullptr});
+    RunTerms terms;
+    if (call.addend != nullptr) terms.addend = row_run_of(*call.addend, run, index);
+    if (call.residual != nullptr) terms.residual = row_run_of(*call.residual, run, index);
+    visit(terms.call(row_run_of(call.input, run, index), row_run_of(call.output, run, index)));
   }
 }
 

@@ -65,4 +65,10 @@ class Loops {
   bool empty_ = false;
 };
 
+inline void copy_strided(const Isa& isa, const Shape& shape, const float* from, const Shape& from_strides, float* to, const Shape& to_strides) {
+  Loops loops;
+  for (int axis = 0; axis < shape.rank(); ++axis) loops.add({shape[axis], from_strides[axis], to_strides[axis]});
+  loops.copy(isa, from, to);
+}
+
 }

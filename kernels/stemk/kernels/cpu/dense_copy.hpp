@@ -11,10 +11,7 @@ namespace stemk::inline STEMK_ABI::cpu {
 
 /// Copies between two views of one shape, on this thread.
 inline void copy_view(const Isa& isa, const View<const float>& from, const View<float>& to) {
-  if (to.layout().elements() == 0) return;
-  Loops loops;
-  for (int axis = 0; axis < to.rank(); ++axis) loops.add({to.shape()[axis], from.strides()[axis], to.strides()[axis]});
-  loops.copy(isa, from.data(), to.data());
+  copy_strided(isa, to.shape(), from.data(), from.strides(), to.data(), to.strides());
 }
 
 /// Copies on all threads, in slices that fit the cache, and calls `copied` on each slice of `to`.

@@ -5,6 +5,8 @@
 
 namespace stemk::inline STEMK_ABI::cpu {
 
+constexpr Index box_floats = 1024;
+
 /// A box of a view that fits a small buffer, which holds it densely in the output's memory order.
 struct Box {
   Shape origin;
@@ -19,15 +21,11 @@ struct Box {
   }
 
   void read(const Isa& isa, const View<const float>& view, float* buffer) const {
-    Loops loops;
-    for (int axis = 0; axis < origin.rank(); ++axis) loops.add({extent[axis], view.strides()[axis], pitch[axis]});
-    loops.copy(isa, corner(view), buffer);
+    copy_strided(isa, extent, corner(view), view.strides(), buffer, pitch);
   }
 
   void write(const Isa& isa, const float* buffer, const View<float>& view) const {
-    Loops loops;
-    for (int axis = 0; axis < origin.rank(); ++axis) loops.add({extent[axis], pitch[axis], view.strides()[axis]});
-    loops.copy(isa, buffer, corner(view));
+    copy_strided(isa, extent, buffer, pitch, corner(view), view.strides());
   }
 };
 
@@ -36,7 +34,6 @@ struct Box {
 template <class Source>
 void elementwise(const Machine& machine, Workers& workers, const Epilogue& epilogue, int channel_axis,
                  const View<float>& output, double cycles, Source source) {
-  constexpr Index capacity = 1024;
   const int rank = output.rank();
   const Shape& shape = output.shape();
   std::array<int, Shape::capacity> order{};  // Innermost first.
@@ -52,16 +49,16 @@ void elementwise(const Machine& machine, Workers& workers, const Epilogue& epilo
   Index size = 1;
   Index boxes = 1;
   for (const int axis : axes) {
-    full[axis] = even_piece(shape[axis], capacity / size);
+    full[axis] = even_piece(shape[axis], box_floats / size);
     size *= full[axis];
     boxes *= ceil_div(shape[axis], full[axis]);
   }
 
   const int threads = machine.threads_for(cycles * real(output.layout().elements()));
   share_out(workers, threads, boxes, [&](int /*worker*/, Index begin, Index end) {
-    alignas(64) float values[capacity];
-    alignas(64) float gates[capacity];
-    alignas(64) float operand[capacity];
+    alignas(64) float values[box_floats];
+    alignas(64) float gates[box_floats];
+    alignas(64) float operand[box_floats];
     for (Index index = begin; index < end; ++index) {
       Box box{shape, shape, shape};
       Index rest = index;
@@ -80,7 +77,7 @@ void elementwise(const Machine& machine, Workers& workers, const Epilogue& epilo
         gate_box.origin[channel_axis] += shape[channel_axis];
         source(gate_box, gates);
       }
-      epilogue.finish(machine.isa, {1, length}, {values, 0}, {gates, 0}, {values, 0}, [&](const View<const float>& view, bool is_gate) {
+      epilogue.finish(machine.isa, {1, length}, {values, 0}, {gates, 0}, {values, 0}, {values, 0}, [&](const View<const float>& view, bool is_gate) {
         (is_gate ? gate_box : box).read(machine.isa, view, operand);
         return Plane<const float>{operand, 0};
       });
@@ -92,8 +89,21 @@ void elementwise(const Machine& machine, Workers& workers, const Epilogue& epilo
 /// `output = epilogue(input)`.
 inline void apply(const Machine& machine, Workers& workers, const Epilogue& epilogue, int channel_axis,
                   const View<const float>& input, const View<float>& output) {
-  elementwise(machine, workers, epilogue, channel_axis, output, 1,
-              [&](const Box& box, float* buffer) { box.read(machine.isa, input, buffer); });
+  const Layout& layout = output.layout();
+  const auto alike = [&](const View<const float>* view) { return view == nullptr || lies_as(view->layout(), layout); };
+  const bool is_one_run = layout.highest() + 1 == layout.elements() && layout.lowest() == 0 && alike(&input) && alike(epilogue.addend) &&
+                          alike(epilogue.scale) && alike(epilogue.residual);
+  if (!is_one_run || epilogue.empty()) {
+    return elementwise(machine, workers, epilogue, channel_axis, output, 1, [&](const Box& box, float* buffer) { box.read(machine.isa, input, buffer); });
+  }
+  const Index size = layout.elements();
+  share_out(workers, machine.threads_for(real(size)), ceil_div(size, box_floats), [&](int /*worker*/, Index begin, Index end) {
+    alignas(64) float work[box_floats];
+    for (Index first = begin * box_floats; first < end * box_floats; first += box_floats) {
+      const auto part = [&](const View<const float>& view, bool /*is_gate*/) { return Plane<const float>{view.data() + first, 0}; };
+      epilogue.finish(machine.isa, {1, std::min(box_floats, size - first)}, part(input, false), {}, {work, 0}, {output.data() + first, 0}, part);
+    }
+  });
 }
 
 }

@@ -17,21 +17,19 @@ struct Epilogue {
   [[nodiscard]] bool needs_operands() const { return addend != nullptr || scale != nullptr || residual != nullptr; }
   [[nodiscard]] bool empty() const { return activation.kind == Activation::Kind::None && !needs_operands(); }
 
-  /// Works in place on `values` and `gates`, and the last step writes to `output`. `fetch(view,
-  /// is_gate)` returns the matching plane of a view.
+  /// The first step reads `source` and the last writes `output`. Steps between them use `work`, which
+  /// may be the source, and change `gates`. `fetch(view, is_gate)` returns a view's matching plane.
   template <class Fetch>
-  void finish(const Isa& isa, Extent extent, Plane<float> values, Plane<float> gates, Plane<float> output, Fetch fetch) const {
+  void finish(const Isa& isa, Extent extent, Plane<const float> source, Plane<float> gates, Plane<float> work, Plane<float> output, Fetch fetch) const {
     const bool activates = activation.kind != Activation::Kind::None;
-    const Plane<float> scaled = residual != nullptr ? values : output;
-    const Plane<float> activated = scale != nullptr ? values : scaled;
-    if (addend != nullptr) isa.add({extent, values, fetch(*addend, false), activates ? values : activated});
-    if (addend != nullptr && activation.is_gate()) isa.add({extent, gates, fetch(*addend, true), gates});
-    if (activates) {
-      const Plane<float> second = activation.is_gate() ? gates : values;
-      isa.activate(activation, {extent, values, {second.data, second.pitch}, activated});
-    }
-    if (scale != nullptr) isa.scale({extent, values, fetch(*scale, false), scaled});
-    if (residual != nullptr) isa.add({extent, values, fetch(*residual, false), output});
+    const auto step = [&](Plane<const float> second, bool is_last) {
+      return Pass{extent, std::exchange(source, work.read_only()), second, is_last ? output : work};
+    };
+    if (addend != nullptr) isa.add(step(fetch(*addend, false), !activates && scale == nullptr && residual == nullptr));
+    if (addend != nullptr && activation.is_gate()) isa.add({extent, gates.read_only(), fetch(*addend, true), gates});
+    if (activates) isa.activate(activation, step(activation.is_gate() ? gates.read_only() : source, scale == nullptr && residual == nullptr));
+    if (scale != nullptr) isa.scale(step(fetch(*scale, false), residual == nullptr));
+    if (residual != nullptr) isa.add(step(fetch(*residual, false), true));
   }
 };
 

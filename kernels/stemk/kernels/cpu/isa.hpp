@@ -124,6 +124,8 @@ struct Plane {
   T* data;
   Index pitch;
   bool repeats = false;
+
+  [[nodiscard]] Plane<const float> read_only() const { return {data, pitch, repeats}; }
 };
 
 struct Extent {
@@ -134,7 +136,7 @@ struct Extent {
 /// `to = f(a, b)`, value by value. Only `b` may repeat, and `to` may be either of them.
 struct Pass {
   Extent extent;
-  Plane<float> a;
+  Plane<const float> a;
   Plane<const float> b;
   Plane<float> to;
 };

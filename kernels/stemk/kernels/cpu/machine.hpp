@@ -24,7 +24,8 @@ struct Machine {
   /// How many threads have enough to do in a job of this length to repay handing it over.
   [[nodiscard]] int threads_for(double cycles) const {
     constexpr double least_share = 10000;
-    return cycles >= least_share * threads ? threads : std::max(1, static_cast<int>(cycles / least_share));
+    if (cycles < 2 * least_share) return 1;
+    return cycles >= least_share * threads ? threads : static_cast<int>(cycles / least_share);
   }
 };
 

@@ -61,7 +61,7 @@ class ShortLayer final : public LayerKernel {
 
     const Index channels = call.output.shape()[1];
     const Plane<float> gates{sums.data + (activation_.is_gate() ? channels * (along_channels_ ? 1 : frames) : 0), sums.pitch};
-    epilogue.finish(isa_, along_channels_ ? Extent{frames, channels} : Extent{channels, frames}, sums, gates, output,
+    epilogue.finish(isa_, along_channels_ ? Extent{frames, channels} : Extent{channels, frames}, sums.read_only(), gates, sums, output,
                     [&](const View<const float>& view, bool is_gate) { return plane(view, is_gate ? channels : 0); });
   }
 

@@ -196,7 +196,7 @@ class TiledLayer final : public LayerKernel {
       const Index positions = offset_of({size[0] - 1, size[1] - 1, size[2] - 1, size[3] - 1}, frame.pitches()) / frame.windows[x_axis].pitch + 1;
       const Plane<float> values{values_, along_positions ? frame.channel : frame.windows[x_axis].pitch};
       const Plane<float> direct = plane_of(output, output_);
-      run_.epilogue.finish(isa_, along_positions ? Extent{filters, positions} : Extent{positions, filters}, values, {gates_, values.pitch},
+      run_.epilogue.finish(isa_, along_positions ? Extent{filters, positions} : Extent{positions, filters}, values.read_only(), {gates_, values.pitch}, values,
                            direct.data != nullptr ? direct : values, [&](const View<const float>& view, bool is_gate) {
         Region region = output_;
         if (is_gate) region.first_channel += layer_.geometry_.problem.out_channels / 2;

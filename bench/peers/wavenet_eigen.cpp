@@ -1,0 +1,136 @@
+// Races the WaveNet example against the same network on Eigen, built with -march=native.
+#include <Eigen/Core>
+#include <iomanip>
+#include <iostream>
+#include <wavenet/network.hpp>
+#include <wavenet/timing.hpp>
+
+namespace {
+
+/// Frames are columns. With `Fixed`, channel counts are compile-time constants and products are
+/// unrolled; otherwise they are read from the model, as stemk's are.
+template <int Inputs, int Channels, int Outputs, bool Fixed>
+class EigenStack {
+  template <int Rows, int Columns = Eigen::Dynamic>
+  using Matrix = Eigen::Matrix<float, Fixed ? Rows : Eigen::Dynamic, Fixed ? Columns : Eigen::Dynamic>;
+  using Vector = Eigen::Matrix<float, Fixed ? Channels : Eigen::Dynamic, 1>;
+
+ public:
+  EigenStack(const wavenet::StackWeights& weights, int block)
+      : state(Channels, block), skips(Channels, block), entry_(tap(weights.entry, Channels, Inputs)), head_(tap(weights.head, Outputs, Channels)), z_(Channels, block) {
+    for (const wavenet::LayerWeights& from : weights.layers) {
+      const int history = 2 * from.dilation;
+      Layer layer{from.dilation, history, tap(from.conditioning, Channels, 1), tap(from.conv_bias, Channels, 1), tap(from.mix_bias, Channels, 1),
+                  tap(from.mix, Channels, Channels), {}, Matrix<Channels>::Zero(Channels, 2 * history + 4 * block)};
+      for (int i = 0; i < wavenet::kernel; ++i) layer.taps.emplace_back(tap(from.conv, Channels, Channels, i, wavenet::kernel));
+      layers_.push_back(layer);
+    }
+  }
+
+  template <class Input, class Audio, class Output>
+  void process(const Input& input, const Audio& audio, Output& output) {
+    const Eigen::Index frames = audio.cols();
+    state.noalias() = product(entry_, input);
+    for (Layer& layer : layers_) {
+      const int history = 2 * layer.dilation;
+      if (layer.position + frames > layer.past.cols()) {
+        layer.past.leftCols(history) = layer.past.middleCols(layer.position - history, history);
+        layer.position = history;
+      }
+      layer.past.middleCols(layer.position, frames) = state;
+      const auto term = [&](int i) { return product(layer.taps[static_cast<std::size_t>(i)], layer.past.middleCols(layer.position - history + i * layer.dilation, frames)); };
+      z_ = layer.conditioning.lazyProduct(audio).colwise() + layer.bias;
+      z_.noalias() += term(0) + term(1) + term(2);
+      z_.array() = z_.array().tanh();
+      skips += z_;
+      state.colwise() += layer.mix_bias;
+      state.noalias() += product(layer.mix, z_);
+      layer.position += frames;
+    }
+    output.noalias() = product(head_, skips);
+  }
+
+  Matrix<Channels> state;
+  Matrix<Channels> skips;
+
+ private:
+  struct Layer {
+    int dilation;
+    Eigen::Index position;
+    Vector conditioning, bias, mix_bias;
+    Matrix<Channels, Channels> mix;
+    std::vector<Matrix<Channels, Channels>> taps;
+    Matrix<Channels> past;
+  };
+
+  static Eigen::MatrixXf tap(const std::vector<float>& weights, int out, int in, int index = 0, int taps = 1) {
+    using Stride = Eigen::Stride<Eigen::Dynamic, Eigen::Dynamic>;
+    return Eigen::Map<const Eigen::MatrixXf, 0, Stride>{weights.data() + index, out, in, Stride{taps, Eigen::Index{in} * taps}};
+  }
+
+  template <class A, class B>
+  static auto product(const A& a, const B& b) {
+    if constexpr (Fixed) {
+      return a.lazyProduct(b);
+    } else {
+      return a * b;
+    }
+  }
+
+  Matrix<Channels, Inputs> entry_;
+  Matrix<Outputs, Channels> head_;
+  Matrix<Channels> z_;
+  std::vector<Layer> layers_;
+};
+
+template <bool Fixed>
+class EigenNetwork {
+ public:
+  EigenNetwork(const std::vector<wavenet::StackWeights>& weights, int block) : first_(weights[0], block), second_(weights[1], block) {}
+
+  void process(const float* input, float* output, int frames) {
+    const Eigen::Map<const Eigen::RowVectorXf> audio{input, frames};
+    Eigen::Map<Eigen::RowVectorXf> result{output, frames};
+    first_.skips.setZero();
+    first_.process(audio, audio, second_.skips);
+    second_.process(first_.state, audio, result);
+  }
+
+ private:
+  EigenStack<1, 16, 8, Fixed> first_;
+  EigenStack<16, 8, 1, Fixed> second_;
+};
+
+template <class Network>
+void keep_best(wavenet::Timing& best, int block) {
+  Network network{wavenet::random_weights(), block};
+  const wavenet::Timing timing = wavenet::play(network, block, 2);
+  if (best.output.empty() || timing.median < best.median) best = timing;
+}
+
+bool agree(const std::vector<float>& a, const std::vector<float>& b) {
+  return Eigen::VectorXf::Map(a.data(), std::ssize(a)).isApprox(Eigen::VectorXf::Map(b.data(), std::ssize(b)), 1e-5F);
+}
+
+}
+
+int main() {
+  std::cout << "Median us a block:\nblock    stemk   Eigen, sizes from the model   Eigen, sizes compiled in\n" << std::fixed << std::setprecision(2);
+  for (const int block : {32, 64, 256}) {
+    wavenet::Timing ours{};
+    wavenet::Timing dynamic{};
+    wavenet::Timing fixed{};
+    for (int round = 0; round < 7; ++round) {
+      keep_best<wavenet::Network>(ours, block);
+      keep_best<EigenNetwork<false>>(dynamic, block);
+      keep_best<EigenNetwork<true>>(fixed, block);
+    }
+    if (!agree(ours.output, dynamic.output) || !agree(ours.output, fixed.output)) {
+      std::cerr << "The networks disagree at a block of " << block << '\n';
+      return 1;
+    }
+    std::cout << std::setw(5) << block << std::setw(9) << ours.median * 1e6;
+    for (const double theirs : {dynamic.median, fixed.median}) std::cout << std::setw(20) << theirs * 1e6 << " (" << theirs / ours.median << "x)";
+    std::cout << '\n';
+  }
+}

@@ -1,0 +1,256 @@
+// 1-D layers that take their signal a block at a time.
+#pragma once
+
+#include <memory>
+
+#include "stemk/ops/frame_ring.hpp"
+#include "stemk/ops/layers.hpp"
+
+namespace stemk::inline STEMK_ABI {
+
+namespace detail {
+
+/// A layer as a sequence of steps, each of which reads a window of frames and gives a few.
+struct StreamSteps {
+  Index window;
+  Index consumed;  ///< How far the window moves with each step.
+  Index produced;
+  Index lead_in;   ///< Silent frames before the signal.
+  Index dropped;   ///< Frames of the first steps that the padding trims away.
+  ConvTransposeOptions inner;  ///< For a plan that gives whole steps from their windows.
+
+  StreamSteps(const LayerProblem& problem, const ConvTransposeOptions& options) : inner(options) {
+    const AxisGeometry& axis = problem.axis(0);
+    const auto [begin, end] = problem.padding_of(0, 1);
+    window = axis.span();
+    consumed = axis.stride;
+    produced = 1;
+    lead_in = begin;
+    dropped = 0;
+    inner.padding = {};
+    // Winograd works in tiles of several dilations, which a short block would have to pay for.
+    if (axis.dilation > 4 && inner.precision == Precision::fp32) inner.precision = Precision::exact;
+    if (!problem.transposed()) return;
+    // Frames that the padding would trim if the signal ended now are held back.
+    const Index held = std::max<Index>(0, axis.stride - axis.span() - axis.output_padding + end);
+    const Index overhang = axis.span() - axis.stride + held;
+    lead_in = ceil_div(std::max(held, overhang), axis.stride);
+    window = lead_in + 1;
+    consumed = 1;
+    produced = axis.stride;
+    dropped = begin + held;
+    inner.padding = {lead_in * axis.stride - held, std::max<Index>(overhang, 0)};
+    inner.output_padding = {std::max<Index>(-overhang, 0)};
+  }
+
+  /// The steps whose windows lie within the lead-in and `frames` more.
+  [[nodiscard]] Index after(Index frames) const {
+    const Index room = lead_in + frames - window;
+    return room < 0 ? 0 : (consumed == 1 ? room : room / consumed) + 1;
+  }
+  [[nodiscard]] Index frames_for(Index steps) const { return (steps - 1) * consumed + window; }
+};
+
+}
+
+/// What `ConvStream` and `ConvTransposeStream` share. The blocks that `run` and then `flush` give
+/// are, end to end, what the offline layer gives for the whole signal.
+///
+/// A stream serves one thread at a time. `another()` makes more that share its packed weights.
+class Stream {
+ public:
+  /// The frames that `run` will give for a block of this many.
+  [[nodiscard]] Index output_frames(Index input_frames) const {
+    if (input_frames < 0 || input_frames > longest_block) {
+      detail::reject(ErrorCode::InvalidShape, {operation(), "input"}, "0 to ", longest_block, " frames, got ", input_frames);
+    }
+    const detail::StreamSteps& steps = shared().steps;
+    return input_frames == 0 ? 0 : std::max<Index>(0, steps.after(received_ + input_frames) * steps.produced - steps.dropped) - given_;
+  }
+  [[nodiscard]] Shape output_shape(Index input_frames) const { return shape_of(output_frames(input_frames)); }
+
+  /// The frames that `flush` will give.
+  [[nodiscard]] Index flush_frames() const {
+    return received_ == 0 ? 0 : std::max<Index>(0, shared().problem.output_length(0, received_)) - given_;
+  }
+  [[nodiscard]] Shape flush_shape() const { return shape_of(flush_frames()); }
+
+  /// How far the output lags: in input frames, or for a transposed layer in output frames.
+  [[nodiscard]] Index latency() const {
+    const detail::StreamSteps& steps = shared().steps;
+    return std::max<Index>(0, steps.window - 1 - steps.lead_in) + steps.dropped;
+  }
+
+  /// Takes a block `[N, C, frames]` of any length. The output must have `output_shape(frames)`.
+  void run(const View<const float>& input, const View<float>& output) { run(input, output, nullptr); }
+  /// The same, with an addend or a residual that matches this block's output.
+  void run(const View<const float>& input, const View<float>& output, const RunOptions& options) { run(input, output, &options); }
+
+  /// Ends the signal: gives the frames that are left, and then resets.
+  void flush(const View<float>& output, const RunOptions& options = {}) {
+    check_output(output, flush_frames());
+    const detail::RunTerms terms{operation(), output, 1, shared().problem.out_channels, options};
+    const View<const float> none;
+    const LayerCall call = terms.call(none, output);
+    const Index first = given_;
+    const float silence = 0;
+    for (give(call, first); given_ < first + output.shape()[2]; give(call, first)) take(shared_->block, &silence, {0, 0, 0});
+    reset();
+  }
+
+  /// Forgets the signal so far.
+  void reset() {
+    const float silence = 0;
+    ring_.write(*shared().engine, origin(), shared_->steps.lead_in, &silence, {0, 0, 0});
+    received_ = given_ = 0;
+  }
+
+  /// A new stream, at the start of a signal, that shares this one's plan.
+  [[nodiscard]] Stream another() const {
+    return detail::reporting_memory(operation(), [&] { return Stream{shared_}; });
+  }
+
+  /// The plan behind the stream, for its provider and algorithm.
+  [[nodiscard]] const Plan& plan() const { return shared().plan; }
+
+ protected:
+  /// `block` is the layout of a usual block: it sets the memory order and the size to tune for.
+  Stream(Operation operation, const Context& context, const Layout& block, const LayerWeights& weights, const ConvTransposeOptions& options)
+      : Stream(detail::reporting_memory(name(operation), [&] { return prepare(operation, context, block, weights, options); })) {}
+
+ private:
+  static constexpr Index longest_block = detail::option_limit;
+
+  struct Shared {
+    std::shared_ptr<detail::Engine> engine;
+    LayerProblem problem;
+    detail::StreamSteps steps;
+    Index block;
+    Index most_steps;  // In one run of the plan.
+    Plan plan;
+  };
+
+  static std::shared_ptr<const Shared> prepare(Operation operation, const Context& context, const Layout& block, const LayerWeights& weights,
+                                               const ConvTransposeOptions& options) {
+    const LayerProblem problem = detail::validate_stream(operation, block, weights, options);
+    const detail::StreamSteps steps{problem, options};
+    const Index frames = block.shape()[2];
+    const Index most_steps = detail::ceil_div(frames, steps.consumed);
+    const Layout windows = problem.dense({block.shape()[0], block.shape()[1], steps.frames_for(most_steps)});
+    Plan plan{{}, context, windows.shape(), detail::validate_layer(operation, windows, weights, steps.inner), weights};
+    return std::shared_ptr<const Shared>{new Shared{context.engine(), problem, steps, frames, most_steps, std::move(plan)}};
+  }
+
+  explicit Stream(std::shared_ptr<const Shared> shared)
+      : shared_(std::move(shared)),
+        ring_(shared_->problem, std::max(shared_->steps.window, shared_->steps.lead_in) + shared_->steps.consumed + shared_->block, shared_->block),
+        workspace_(static_cast<Index>(shared_->plan.workspace_size())),
+        partial_(detail::capped_product(3 * shared_->problem.input.shape()[0], shared_->problem.out_channels * shared_->steps.produced)) {}
+
+  [[nodiscard]] const Shared& shared() const {
+    if (!shared_) detail::reject(ErrorCode::InvalidArgument, {"Stream", "this"}, "a stream, got one that was moved from");
+    return *shared_;
+  }
+  [[nodiscard]] const char* operation() const { return name(shared().problem.operation); }
+  [[nodiscard]] Shape shape_of(Index frames) const { return {shared_->problem.output.shape()[0], shared_->problem.output.shape()[1], frames}; }
+  /// The ring's frame at which the lead-in begins, so that the signal begins on a cache line.
+  [[nodiscard]] Index origin() const { return -shared_->steps.lead_in & (detail::line_floats - 1); }
+
+  void check_output(const View<float>& output, Index frames) const {
+    detail::check_shape({operation(), "output"}, output.shape(), shape_of(frames));
+    detail::check_output({operation(), "output"}, output);
+  }
+
+  void run(const View<const float>& input, const View<float>& output, const RunOptions* options) {
+    detail::check_block(shared().problem, input);
+    const Index frames = input.shape()[2];
+    check_output(output, output_frames(frames));
+    detail::check_apart({operation(), "output"}, output, "input", input);
+    const detail::RunTerms terms = options != nullptr ? detail::RunTerms{operation(), output, 1, shared_->problem.out_channels, *options} : detail::RunTerms{};
+    const Index first = given_;
+    for (Index done = 0; done < frames; done += shared_->block) {
+      take(std::min(shared_->block, frames - done), input.layout().elements() > 0 ? &input(0, 0, done) : nullptr, input.strides());
+      give(terms.call(input, output), first);
+    }
+  }
+
+  void take(Index frames, const float* source, const Shape& strides) {
+    if (source != nullptr) ring_.write(*shared_->engine, origin() + shared_->steps.lead_in + received_, frames, source, strides);
+    received_ += frames;
+  }
+
+  /// Computes what the frames so far allow, up to the end of an output that begins at frame `first`.
+  void give(const LayerCall& call, Index first) {
+    const detail::StreamSteps& steps = shared_->steps;
+    const Index end = std::min(first + call.output.shape()[2], steps.after(received_) * steps.produced - steps.dropped);
+    while (given_ < end) {
+      const auto whole = [&](Index frames) { return steps.produced == 1 ? frames : frames / steps.produced; };
+      const Index step = whole(given_ + steps.dropped);
+      const Index skip = given_ + steps.dropped - step * steps.produced;
+      const Index count = skip > 0 ? 0 : std::min(whole(end - given_), shared_->most_steps);
+      const Index frames = count > 0 ? count * steps.produced : std::min(steps.produced - skip, end - given_);
+      const View<const float> window = ring_.window(origin() + step * steps.consumed, steps.frames_for(std::max<Index>(count, 1)));
+      if (count > 0 && frames == call.output.shape()[2]) {
+        execute({window, call.output, call.addend, call.residual});
+      } else {
+        give_part(window, call, given_ - first, frames, count > 0 ? -1 : skip);
+      }
+      given_ += frames;
+    }
+  }
+
+  /// Gives `frames` frames from `offset` on. With `skip >= 0` they are only a part of one step, which
+  /// is computed aside.
+  void give_part(const View<const float>& window, const LayerCall& call, Index offset, Index frames, Index skip) {
+    float* spare = partial_.data();
+    const auto aside = [&](Shape shape) {
+      shape[2] = shared_->steps.produced;
+      return View<float>{std::exchange(spare, spare + partial_.size() / 3), shape};
+    };
+    const auto copy = [&](const View<const float>& from, const View<float>& to) {
+      shared_->engine->copy(to.shape(), from.data(), from.strides(), to.data(), to.strides());
+    };
+    const auto term = [&](const View<const float>* view) -> std::optional<View<const float>> {
+      if (view == nullptr) return {};
+      const View<const float> part = view->slice(2, offset, offset + frames);
+      if (skip < 0) return part;
+      const View<float> whole = aside(view->shape());
+      copy(part, whole.slice(2, skip, skip + frames));
+      return whole;
+    };
+    detail::RunTerms terms;
+    terms.addend = term(call.addend);
+    terms.residual = term(call.residual);
+    const View<float> part = call.output.slice(2, offset, offset + frames);
+    const View<float> target = skip < 0 ? part : aside(part.shape());
+    execute(terms.call(window, target));
+    if (skip >= 0) copy(target.slice(2, skip, skip + frames), part);
+  }
+
+  void execute(const LayerCall& call) { shared_->plan.execute(call, workspace_.data()); }
+
+  std::shared_ptr<const Shared> shared_;
+  detail::FrameRing ring_;
+  detail::FloatBuffer workspace_;
+  detail::FloatBuffer partial_;  // One step's output, addend and residual.
+  Index received_ = 0;
+  Index given_ = 0;
+};
+
+/// A 1-D `Conv` on a stream of blocks `[N, C, frames]`.
+class ConvStream : public Stream {
+ public:
+  ConvStream(const Context& context, const Layout& block, const View<const float>& weights, const View<const float>& bias = {},
+             const ConvOptions& options = {})
+      : Stream(Operation::Conv, context, block, {weights, bias, options.scale}, detail::widened(options)) {}
+};
+
+/// A 1-D `ConvTranspose` on a stream of blocks `[N, C, frames]`.
+class ConvTransposeStream : public Stream {
+ public:
+  ConvTransposeStream(const Context& context, const Layout& block, const View<const float>& weights, const View<const float>& bias = {},
+                      const ConvTransposeOptions& options = {})
+      : Stream(Operation::ConvTranspose, context, block, {weights, bias, options.scale}, options) {}
+};
+
+}
