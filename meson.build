@@ -44,8 +44,9 @@ foreach name, parts : providers
   summary(name, found, section: 'Providers', bool_yn: true)
 endforeach
 
+includes = include_directories('include', 'kernels')
 header_only_dep = declare_dependency(
-  include_directories: include_directories('include', 'kernels'),
+  include_directories: includes,
   compile_args: switches,
   dependencies: requirements,
 )

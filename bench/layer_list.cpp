@@ -17,18 +17,22 @@ constexpr Index most_elements = Index{1} << 30;
 class Fields {
  public:
   explicit Fields(json object) : object_(std::move(object)) {
-    if (!object_.is_object()) throw std::runtime_error(concat("expected a JSON object, got ", object_.type_name()));
+    if (!object_.is_object())
+      throw std::runtime_error(concat("expected a JSON object, got ", object_.type_name()));
   }
 
   /// A null `fallback` makes the field required.
   json take(const char* key, json fallback = {}) {
     json value = object_.contains(key) ? std::move(object_[key]) : json{};
     object_.erase(key);
-    if (value.is_null() && fallback.is_null()) throw std::runtime_error(concat("\"", key, "\" is missing"));
+    if (value.is_null() && fallback.is_null())
+      throw std::runtime_error(concat("\"", key, "\" is missing"));
     return value.is_null() ? fallback : value;
   }
 
-  Index number(const char* key, json fallback = {}) { return whole(key, take(key, std::move(fallback)), 1); }
+  Index number(const char* key, json fallback = {}) {
+    return whole(key, take(key, std::move(fallback)), 1);
+  }
 
   Shape numbers(const char* key, Index least, json fallback = {}) {
     const json value = take(key, std::move(fallback));
@@ -46,17 +50,20 @@ class Fields {
   }
 
   void check_all_taken() const {
-    if (!object_.empty()) throw std::runtime_error(concat("unknown field \"", object_.begin().key(), "\""));
+    if (!object_.empty())
+      throw std::runtime_error(concat("unknown field \"", object_.begin().key(), "\""));
   }
 
   [[noreturn]] static void reject(const char* key, const std::string& expected, const json& value) {
-    throw std::runtime_error(concat("\"", key, "\": expected ", expected, ", got ", value.is_primitive() ? value.dump() : value.type_name()));
+    throw std::runtime_error(concat("\"", key, "\": expected ", expected, ", got ",
+                                    value.is_primitive() ? value.dump() : value.type_name()));
   }
 
  private:
   static Index whole(const char* key, const json& value, Index least) {
     const double number = value.is_number() ? value.get<double>() : -1;
-    if (number < static_cast<double>(least) || number > most_elements || number != std::floor(number)) {
+    if (number < static_cast<double>(least) || number > most_elements ||
+        number != std::floor(number)) {
       reject(key, concat("a whole number from ", least, " to ", most_elements), value);
     }
     return static_cast<Index>(number);
@@ -83,13 +90,16 @@ void read_convolution(Fields& fields, Layer& layer) {
   layer.bias = fields.flag("bias");
   layer.groups = fields.number("groups", 1);
   const stemk::ConvTransposeOptions options{
-      fields.numbers("stride", 1, 1), fields.numbers("pad", 0, 0), fields.numbers("dilation", 1, 1), layer.groups,
-      layer.operation == Operation::ConvTranspose ? fields.numbers("output_padding", 0, 0) : Shape{}};
+      fields.numbers("stride", 1, 1), fields.numbers("pad", 0, 0), fields.numbers("dilation", 1, 1),
+      layer.groups,
+      layer.operation == Operation::ConvTranspose ? fields.numbers("output_padding", 0, 0)
+                                                  : Shape{}};
   const float unread = 0;
-  const stemk::LayerProblem problem =
-      stemk::detail::validate_layer(layer.operation, layer.input, {{&unread, layer.weight}, {}, {}}, options);
+  const stemk::LayerProblem problem = stemk::detail::validate_layer(
+      layer.operation, layer.input, {{&unread, layer.weight}, {}, {}}, options);
   layer.output = problem.output.shape();
-  if (problem.output.elements() == 0) throw std::runtime_error(concat("the output is empty: ", layer.output));
+  if (problem.output.elements() == 0)
+    throw std::runtime_error(concat("the output is empty: ", layer.output));
   for (int i = 0; i < problem.spatial_rank(); ++i) {
     layer.stride.push_back(problem.axis(i).stride);
     layer.pad.push_back(problem.axis(i).pad_begin);
@@ -101,7 +111,8 @@ void read_convolution(Fields& fields, Layer& layer) {
 
 std::string joined(const Shape& shape, int first = 0) {
   std::string text;
-  for (int axis = first; axis < shape.rank(); ++axis) text += concat(axis > first ? "x" : "", shape[axis]);
+  for (int axis = first; axis < shape.rank(); ++axis)
+    text += concat(axis > first ? "x" : "", shape[axis]);
   return text;
 }
 
@@ -110,19 +121,27 @@ std::string joined(const Shape& shape, int first = 0) {
 double Layer::flops() const {
   const auto count_of = [](const Shape& shape) { return static_cast<double>(shape.elements()); };
   if (is_product()) return 2 * count_of(output) * static_cast<double>(input.back());
-  return 2 * count_of(operation == Operation::Conv ? output : input) * count_of(weight) / static_cast<double>(weight[0]);
+  return 2 * count_of(operation == Operation::Conv ? output : input) * count_of(weight) /
+         static_cast<double>(weight[0]);
 }
 
-double Layer::bytes() const { return 4 * static_cast<double>(input.elements() + weight.elements() + output.elements()); }
+double Layer::bytes() const {
+  return 4 * static_cast<double>(input.elements() + weight.elements() + output.elements());
+}
 
 std::string Layer::description() const {
-  if (operation == Operation::Linear) return concat("linear m", input[0], " n", output[1], " k", input[1]);
+  if (operation == Operation::Linear)
+    return concat("linear m", input[0], " n", output[1], " k", input[1]);
   if (operation == Operation::Gemm) {
-    return concat("gemm ", input[0] > 1 ? concat(input[0], "x ") : "", "m", input[1], " n", output[2], " k", input[2], trans_b ? " tb" : "");
+    return concat("gemm ", input[0] > 1 ? concat(input[0], "x ") : "", "m", input[1], " n",
+                  output[2], " k", input[2], trans_b ? " tb" : "");
   }
-  const auto unless_ones = [](const char* prefix, const Shape& shape) { return shape.elements() > 1 ? prefix + joined(shape) : ""; };
-  return concat(operation == Operation::Conv ? "conv " : "convT ", input[0] > 1 ? concat(input[0], "x ") : "", input[1], ">",
-                output[1], " @", joined(input, 2), " k", joined(weight, 2), unless_ones(" s", stride),
+  const auto unless_ones = [](const char* prefix, const Shape& shape) {
+    return shape.elements() > 1 ? prefix + joined(shape) : "";
+  };
+  return concat(operation == Operation::Conv ? "conv " : "convT ",
+                input[0] > 1 ? concat(input[0], "x ") : "", input[1], ">", output[1], " @",
+                joined(input, 2), " k", joined(weight, 2), unless_ones(" s", stride),
                 unless_ones(" d", dilation), unless_ones(" g", groups));
 }
 
@@ -143,7 +162,8 @@ Layer parse_layer(const std::string& line) {
   fields.check_all_taken();
   for (const Shape& shape : {layer.input, layer.weight, layer.output}) {
     if (shape.elements() > most_elements) {
-      throw std::runtime_error(concat("expected at most ", most_elements, " elements in a tensor, got ", shape));
+      throw std::runtime_error(
+          concat("expected at most ", most_elements, " elements in a tensor, got ", shape));
     }
   }
   return layer;
@@ -151,7 +171,8 @@ Layer parse_layer(const std::string& line) {
 
 std::vector<Layer> read_layer_list(const std::filesystem::path& path) {
   std::ifstream file{path};
-  if (!file || std::filesystem::is_directory(path)) throw std::runtime_error(concat(path.string(), ": cannot read this file"));
+  if (!file || std::filesystem::is_directory(path))
+    throw std::runtime_error(concat(path.string(), ": cannot read this file"));
   std::vector<Layer> layers;
   std::string line;
   for (int number = 1; std::getline(file, line); ++number) {
@@ -159,7 +180,9 @@ std::vector<Layer> read_layer_list(const std::filesystem::path& path) {
     try {
       layers.push_back(parse_layer(line));
     } catch (const json::parse_error& error) {
-      throw std::runtime_error(concat(path.string(), ": line ", number, ": expected one JSON object in UTF-8, got invalid JSON at column ", error.byte));
+      throw std::runtime_error(
+          concat(path.string(), ": line ", number,
+                 ": expected one JSON object in UTF-8, got invalid JSON at column ", error.byte));
     } catch (const std::exception& error) {
       throw std::runtime_error(concat(path.string(), ": line ", number, ": ", error.what()));
     }

@@ -30,8 +30,12 @@ struct Layer {
   Shape output_padding;
   Index groups = 1;
 
-  [[nodiscard]] bool is_product() const { return operation == Operation::Gemm || operation == Operation::Linear; }
-  [[nodiscard]] stemk::ConvTransposeOptions options() const { return {stride, pad, dilation, groups, output_padding}; }
+  [[nodiscard]] bool is_product() const {
+    return operation == Operation::Gemm || operation == Operation::Linear;
+  }
+  [[nodiscard]] stemk::ConvTransposeOptions options() const {
+    return {stride, pad, dilation, groups, output_padding};
+  }
   /// Of the direct algorithm, with a multiply-add as two.
   [[nodiscard]] double flops() const;
   /// What must be read and written at least once.

@@ -20,10 +20,13 @@ double best_rate(int threads, Work work) {
   for (int attempt = 0; attempt < 6; ++attempt) {
     const auto start = std::chrono::steady_clock::now();
     std::vector<std::future<double>> others;
-    for (int thread = 1; thread < threads; ++thread) others.push_back(std::async(std::launch::async, work, thread));
+    for (int thread = 1; thread < threads; ++thread)
+      others.push_back(std::async(std::launch::async, work, thread));
     double amount = work(0);
     for (auto& other : others) amount += other.get();
-    best = std::max(best, amount / std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
+    best = std::max(
+        best,
+        amount / std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
   }
   return best;
 }
@@ -48,7 +51,8 @@ Peak measure_peak(std::string_view isa, int threads) {
     std::memcpy(from + half, from, static_cast<std::size_t>(half) * sizeof(float));
     return 8.0 * static_cast<double>(half);
   };
-  return {best_rate(threads, [&](int /*thread*/) { return multiply_add_loop(isa)(20'000'000); }), best_rate(threads, copy)};
+  return {best_rate(threads, [&](int /*thread*/) { return multiply_add_loop(isa)(20'000'000); }),
+          best_rate(threads, copy)};
 }
 
 }

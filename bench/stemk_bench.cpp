@@ -22,7 +22,10 @@ struct Request {
 
 List load_list(const std::string& name) {
   const std::filesystem::path shipped = std::filesystem::path(STEMK_LAYERS_DIR) / (name + ".jsonl");
-  const std::filesystem::path path = !std::filesystem::is_regular_file(name) && std::filesystem::exists(shipped) ? shipped : std::filesystem::path(name);
+  const std::filesystem::path path =
+      !std::filesystem::is_regular_file(name) && std::filesystem::exists(shipped)
+          ? shipped
+          : std::filesystem::path(name);
   List list{path.stem().string(), {}};
   for (const Layer& layer : read_layer_list(path)) list.rows.push_back({layer, {}});
   return list;
@@ -32,8 +35,11 @@ List load_list(const std::string& name) {
 class Session final : public benchmark::BenchmarkReporter {
  public:
   explicit Session(const Request& request)
-      : request_(request), providers_(request.providers),
-        precision_(request.precision == "exact" ? stemk::Precision::exact : request.precision == "fp32" ? stemk::Precision::fp32 : stemk::Precision::reduced) {
+      : request_(request),
+        providers_(request.providers),
+        precision_(request.precision == "exact"  ? stemk::Precision::exact
+                   : request.precision == "fp32" ? stemk::Precision::fp32
+                                                 : stemk::Precision::reduced) {
     for (const std::string& name : request.lists) lists_.push_back(load_list(name));
     if (providers_.empty()) {
       providers_ = stemk::Context{{.threads = request.threads}}.chain();
@@ -42,7 +48,8 @@ class Session final : public benchmark::BenchmarkReporter {
     }
     if (request.remember) remember_winners();
     for (const std::string& provider : providers_) {
-      contexts_.emplace_back(stemk::Options{.threads = request.threads, .force = provider == "auto" ? "" : provider});
+      contexts_.emplace_back(
+          stemk::Options{.threads = request.threads, .force = provider == "auto" ? "" : provider});
     }
     peak_ = measure_peak(contexts_[0].isa(), contexts_[0].threads());
     for (List& list : lists_) {
@@ -52,10 +59,13 @@ class Session final : public benchmark::BenchmarkReporter {
 
   bool ReportContext(const Context& /*context*/) override {
     const stemk::Report report = contexts_[0].report();
-    std::cout << "stemk " << report.version << " on " << report.processor << " (" << report.isa << "), " << report.threads
-              << " thread(s), channels " << request_.layout << ", precision " << request_.precision << "\nMeasured: "
-              << std::lround(peak_.flops / 1e9) << " GFLOP/s peak, " << std::lround(peak_.bytes / 1e9)
-              << " GB/s copy. Rates count the direct algorithm's arithmetic, so they can pass the peak." << std::endl;
+    std::cout
+        << "stemk " << report.version << " on " << report.processor << " (" << report.isa << "), "
+        << report.threads << " thread(s), channels " << request_.layout << ", precision "
+        << request_.precision << "\nMeasured: " << std::lround(peak_.flops / 1e9)
+        << " GFLOP/s peak, " << std::lround(peak_.bytes / 1e9)
+        << " GB/s copy. Rates count the direct algorithm's arithmetic, so they can pass the peak."
+        << std::endl;
     return true;
   }
 
@@ -64,18 +74,21 @@ class Session final : public benchmark::BenchmarkReporter {
       Cell& cell = *cells_.at(run.run_name.function_name);
       const bool is_time = run.run_type == Run::RT_Iteration || run.aggregate_name == "median";
       if (!is_time || run.counters.count("flops") == 0) continue;
-      const double seconds = run.GetAdjustedRealTime() / benchmark::GetTimeUnitMultiplier(run.time_unit);
+      const double seconds =
+          run.GetAdjustedRealTime() / benchmark::GetTimeUnitMultiplier(run.time_unit);
       cell.seconds = cell.seconds == 0 ? seconds : std::min(cell.seconds, seconds);
     }
   }
 
   void Finalize() override {
     if (isatty(STDERR_FILENO) != 0) std::cerr << "\r\033[K";
-    for (const List& list : lists_) print_table(std::cout, list, providers_, providers_.size() - 1, peak_);
+    for (const List& list : lists_)
+      print_table(std::cout, list, providers_, providers_.size() - 1, peak_);
   }
 
   [[nodiscard]] bool all_right() const {
-    return std::none_of(cells_.begin(), cells_.end(), [](const auto& entry) { return entry.second->failed; });
+    return std::none_of(cells_.begin(), cells_.end(),
+                        [](const auto& entry) { return entry.second->failed; });
   }
 
  private:
@@ -83,7 +96,8 @@ class Session final : public benchmark::BenchmarkReporter {
     const stemk::Context context{{.threads = request_.threads, .policy = stemk::Policy::measure}};
     for (const List& list : lists_) {
       std::cerr << "Finding and storing the winners of " << list.name << '\n';
-      for (const Row& row : list.rows) plan_with_stemk(context, Workload{row.layer, request_.layout == "last"}, precision_).run();
+      for (const Row& row : list.rows)
+        plan_with_stemk(context, Workload{row.layer, request_.layout == "last"}, precision_).run();
     }
   }
 
@@ -91,10 +105,16 @@ class Session final : public benchmark::BenchmarkReporter {
     row.cells.resize(providers_.size());
     ++layers_;
     for (std::size_t column = 0; column < providers_.size(); ++column) {
-      const std::string name = stemk::detail::concat(list.name, "/", layers_, "/", row.layer.description(), "/", providers_[column]);
-      if (!cells_.emplace(name, &row.cells[column]).second) throw std::runtime_error("'" + providers_[column] + "' is given twice");
-      // NOLINTNEXTLINE(clang-analyzer-cplusplus.NewDeleteLeaks): the library owns what it registers.
-      benchmark::RegisterBenchmark(name.c_str(), [this, &row, column, number = layers_](benchmark::State& state) { time(state, row, column, number); })
+      const std::string name = stemk::detail::concat(
+          list.name, "/", layers_, "/", row.layer.description(), "/", providers_[column]);
+      if (!cells_.emplace(name, &row.cells[column]).second)
+        throw std::runtime_error("'" + providers_[column] + "' is given twice");
+      // NOLINTNEXTLINE(clang-analyzer-cplusplus.NewDeleteLeaks): the library owns what it
+      // registers.
+      benchmark::RegisterBenchmark(name.c_str(),
+                                   [this, &row, column, number = layers_](benchmark::State& state) {
+                                     time(state, row, column, number);
+                                   })
           ->UseRealTime()
           ->Unit(benchmark::kMicrosecond);
     }
@@ -108,14 +128,18 @@ class Session final : public benchmark::BenchmarkReporter {
     runner_ = {};
     if (std::exchange(prepared_row_, &row) != &row) {
       const bool terminal = isatty(STDERR_FILENO) != 0;
-      std::cerr << (terminal ? "\r\033[K[" : "[") << number << '/' << layers_ << "] " << row.layer.description() << (terminal ? "" : "\n");
+      std::cerr << (terminal ? "\r\033[K[" : "[") << number << '/' << layers_ << "] "
+                << row.layer.description() << (terminal ? "" : "\n");
       workload_.emplace(row.layer, request_.layout == "last");
     }
     try {
       StemkRunner runner = plan_with_stemk(contexts_[column], *workload_, precision_);
       const double error = workload_->error_of(runner.run);
       cell.failed = !(error <= (precision_ == stemk::Precision::reduced ? 1e-2 : 5e-6));
-      cell.note = cell.failed ? stemk::detail::concat(providers_[column], " is wrong on ", row.layer.description(), ": relative error ", error) : runner.algorithm;
+      cell.note = cell.failed
+                      ? stemk::detail::concat(providers_[column], " is wrong on ",
+                                              row.layer.description(), ": relative error ", error)
+                      : runner.algorithm;
       if (!cell.failed) runner_ = std::move(runner);
     } catch (const stemk::Error& error) {
       cell = {0, error.what(), error.code() != stemk::ErrorCode::Unsupported};
@@ -146,9 +170,11 @@ class Session final : public benchmark::BenchmarkReporter {
   StemkRunner runner_;
 };
 
-/// Hands Google Benchmark its flags, after the defaults that they override. Returns false on a bad one.
+/// Hands Google Benchmark its flags, after the defaults that they override. Returns false on a bad
+/// one.
 bool initialise_library(std::vector<std::string> flags) {
-  flags.insert(flags.begin(), {"stemk-bench", "--benchmark_min_time=" STEMK_MIN_TIME, "--benchmark_repetitions=2"});
+  flags.insert(flags.begin(), {"stemk-bench", "--benchmark_min_time=" STEMK_MIN_TIME,
+                               "--benchmark_repetitions=2"});
   std::vector<char*> pointers;
   pointers.reserve(flags.size());
   for (std::string& flag : flags) pointers.push_back(flag.data());
@@ -165,20 +191,34 @@ bool initialise_library(std::vector<std::string> flags) {
 int main(int argc, char** argv) try {
   bench::Request request;
   CLI::App app{"Times layer lists on each provider, and checks each result.", "stemk-bench"};
-  app.add_option("lists", request.lists, "JSON Lines files, or names in bench/layers")->capture_default_str();
-  app.add_option("-p,--providers", request.providers, "Comma list; 'auto' is the resolver's choice. Default: all")->delimiter(',')->allow_extra_args(false);
+  app.add_option("lists", request.lists, "JSON Lines files, or names in bench/layers")
+      ->capture_default_str();
+  app.add_option("-p,--providers", request.providers,
+                 "Comma list; 'auto' is the resolver's choice. Default: all")
+      ->delimiter(',')
+      ->allow_extra_args(false);
   app.add_option("-t,--threads", request.threads, "Default: all cores")->check(CLI::Range(1, 4096));
-  app.add_option("-l,--layout", request.layout, "Where the channels are")->check(CLI::IsMember({"first", "last"}))->capture_default_str();
-  app.add_option("--precision", request.precision)->check(CLI::IsMember({"exact", "fp32", "reduced"}))->capture_default_str();
-  app.add_flag("--remember", request.remember, "First find each layer's fastest provider, and store it for the default policy");
-  app.allow_extras()->footer("Google Benchmark's flags work too, such as --benchmark_filter=convT and --benchmark_out=times.json.");
+  app.add_option("-l,--layout", request.layout, "Where the channels are")
+      ->check(CLI::IsMember({"first", "last"}))
+      ->capture_default_str();
+  app.add_option("--precision", request.precision)
+      ->check(CLI::IsMember({"exact", "fp32", "reduced"}))
+      ->capture_default_str();
+  app.add_flag("--remember", request.remember,
+               "First find each layer's fastest provider, and store it for the default policy");
+  app.allow_extras()->footer(
+      "Google Benchmark's flags work too, such as --benchmark_filter=convT and "
+      "--benchmark_out=times.json.");
   CLI11_PARSE(app, argc, argv)
 
   const std::vector<std::string> flags = app.remaining();
   if (!bench::initialise_library(flags)) return 2;
   bench::Session session{request};
-  const bool own_output = std::any_of(flags.begin(), flags.end(), [](const std::string& flag) { return flag.starts_with("--benchmark_format"); });
-  const std::size_t matched = own_output ? benchmark::RunSpecifiedBenchmarks() : benchmark::RunSpecifiedBenchmarks(&session);
+  const bool own_output = std::any_of(flags.begin(), flags.end(), [](const std::string& flag) {
+    return flag.starts_with("--benchmark_format");
+  });
+  const std::size_t matched = own_output ? benchmark::RunSpecifiedBenchmarks()
+                                         : benchmark::RunSpecifiedBenchmarks(&session);
   return matched > 0 && session.all_right() ? 0 : 1;
 } catch (const std::exception& error) {
   std::cerr << "stemk-bench: " << error.what() << '\n';

@@ -26,10 +26,17 @@ inline StemkRunner plan_with_stemk(const stemk::Context& context, const Workload
   stemk::ConvTransposeOptions options = layer.options();
   options.precision = precision;
   switch (layer.operation) {
-    case Operation::Linear: return runner(stemk::Linear{context, x.layout(), w, workload.bias, {.precision = precision}});
+    case Operation::Linear:
+      return runner(stemk::Linear{context, x.layout(), w, workload.bias, {.precision = precision}});
     case Operation::Conv:
-      return runner(stemk::Conv{context, x.layout(), w, workload.bias, {layer.stride, layer.pad, layer.dilation, layer.groups, precision}});
-    case Operation::ConvTranspose: return runner(stemk::ConvTranspose{context, x.layout(), w, workload.bias, options});
+      return runner(
+          stemk::Conv{context,
+                      x.layout(),
+                      w,
+                      workload.bias,
+                      {layer.stride, layer.pad, layer.dilation, layer.groups, precision}});
+    case Operation::ConvTranspose:
+      return runner(stemk::ConvTranspose{context, x.layout(), w, workload.bias, options});
     default: return {[=] { stemk::gemm(context, x, w, y, {.precision = precision}); }, ""};
   }
 }

@@ -15,20 +15,24 @@ constexpr int time_width = 11;
 std::string duration(double seconds) {
   if (seconds == 0) return "-";
   std::ostringstream text;
-  text << std::fixed << std::setprecision(seconds < 0.1 ? 2 : 0) << seconds * (seconds < 1e-3 ? 1e6 : 1e3) << (seconds < 1e-3 ? " us" : " ms");
+  text << std::fixed << std::setprecision(seconds < 0.1 ? 2 : 0)
+       << seconds * (seconds < 1e-3 ? 1e6 : 1e3) << (seconds < 1e-3 ? " us" : " ms");
   return text.str();
 }
 
 class Printer {
  public:
-  Printer(std::ostream& out, std::size_t columns, std::size_t featured, const Peak& peak) : out_(out), columns_(columns), featured_(featured), peak_(peak) {}
+  Printer(std::ostream& out, std::size_t columns, std::size_t featured, const Peak& peak)
+      : out_(out), columns_(columns), featured_(featured), peak_(peak) {}
 
-  void line(const std::string& name, const std::string& count, const std::vector<Cell>& cells, double flops) {
+  void line(const std::string& name, const std::string& count, const std::vector<Cell>& cells,
+            double flops) {
     out_ << std::left << std::setw(name_width) << name << std::right << std::setw(5) << count;
-    for (const Cell& cell : cells) out_ << std::setw(time_width) << (cell.failed ? "FAILED" : duration(cell.seconds));
+    for (const Cell& cell : cells)
+      out_ << std::setw(time_width) << (cell.failed ? "FAILED" : duration(cell.seconds));
     if (const Cell& cell = cells[featured_]; cell.seconds > 0 && flops > 0) {
-      out_ << std::fixed << std::setprecision(0) << std::setw(9) << flops / cell.seconds / 1e9 << std::setw(7)
-           << 100 * flops / cell.seconds / peak_.flops << "%  " << cell.note;
+      out_ << std::fixed << std::setprecision(0) << std::setw(9) << flops / cell.seconds / 1e9
+           << std::setw(7) << 100 * flops / cell.seconds / peak_.flops << "%  " << cell.note;
     }
     out_ << '\n';
   }
@@ -41,7 +45,9 @@ class Printer {
     double flops = 0;
     for (const Row* row : rows) flops += row->layer.flops() * static_cast<double>(row->layer.count);
     for (std::size_t i = 0; i < columns_; ++i) {
-      if (std::any_of(rows.begin(), rows.end(), [&](const Row* row) { return row->cells[i].seconds == 0; })) continue;
+      if (std::any_of(rows.begin(), rows.end(),
+                      [&](const Row* row) { return row->cells[i].seconds == 0; }))
+        continue;
       double logarithms = 0;
       for (const Row* row : rows) {
         sums[i].seconds += row->cells[i].seconds * static_cast<double>(row->layer.count);
@@ -62,14 +68,17 @@ class Printer {
 
 }
 
-void print_table(std::ostream& out, const List& list, const std::vector<std::string>& providers, std::size_t featured, const Peak& peak) {
+void print_table(std::ostream& out, const List& list, const std::vector<std::string>& providers,
+                 std::size_t featured, const Peak& peak) {
   std::vector<const Row*> all;
   std::vector<const Row*> products;
   std::vector<const Row*> convolutions;
   std::set<std::string> footnotes;
   for (const Row& row : list.rows) {
     // A filter may have left the layer out.
-    if (std::all_of(row.cells.begin(), row.cells.end(), [](const Cell& cell) { return cell.seconds == 0 && cell.note.empty(); })) continue;
+    if (std::all_of(row.cells.begin(), row.cells.end(),
+                    [](const Cell& cell) { return cell.seconds == 0 && cell.note.empty(); }))
+      continue;
     all.push_back(&row);
     (row.layer.is_product() ? products : convolutions).push_back(&row);
     for (const Cell& cell : row.cells) {
@@ -78,11 +87,14 @@ void print_table(std::ostream& out, const List& list, const std::vector<std::str
   }
   if (all.empty()) return;
 
-  out << '\n' << std::left << std::setw(name_width) << list.name << std::right << std::setw(5) << "count";
+  out << '\n'
+      << std::left << std::setw(name_width) << list.name << std::right << std::setw(5) << "count";
   for (const std::string& provider : providers) out << std::setw(time_width) << provider;
   out << "  GFLOP/s of peak  (" << providers[featured] << ")\n";
   Printer printer{out, providers.size(), featured, peak};
-  for (const Row* row : all) printer.line(row->layer.description(), std::to_string(row->layer.count), row->cells, row->layer.flops());
+  for (const Row* row : all)
+    printer.line(row->layer.description(), std::to_string(row->layer.count), row->cells,
+                 row->layer.flops());
   out << std::string(name_width + 22 + time_width * providers.size(), '-') << '\n';
   if (!products.empty() && !convolutions.empty()) {
     printer.totals("convolutions", convolutions, false);

@@ -25,6 +25,7 @@ struct List {
 };
 
 /// Rates and algorithms are those of the provider in column `featured`.
-void print_table(std::ostream& out, const List& list, const std::vector<std::string>& providers, std::size_t featured, const Peak& peak);
+void print_table(std::ostream& out, const List& list, const std::vector<std::string>& providers,
+                 std::size_t featured, const Peak& peak);
 
 }

@@ -10,18 +10,22 @@ namespace bench {
 
 using namespace stemk;  // NOLINT(google-build-using-namespace)
 
-Workload::Workload(const Layer& source, bool last) : layer(source), channels_last(last && !source.is_product()) {
-  const auto activations = [&](const Shape& shape) { return allocate(channels_last ? Layout::channels_last(shape) : Layout(shape)); };
+Workload::Workload(const Layer& source, bool last)
+    : layer(source), channels_last(last && !source.is_product()) {
+  const auto activations = [&](const Shape& shape) {
+    return allocate(channels_last ? Layout::channels_last(shape) : Layout(shape));
+  };
   input = activations(layer.input);
   output = activations(layer.output);
   const Shape& w = layer.weight;
   weight = layer.trans_b ? allocate({w[0], w[2], w[1]}).transposed() : allocate(w);
   if (layer.bias) bias = allocate({layer.output[1]});
 
-  std::minstd_rand random;  // NOLINT(cert-msc32-c,cert-msc51-cpp): the same data on every run.
+  std::minstd_rand random;  // NOLINT(cert-msc51-cpp): the same data on every run.
   for (const View<float>& view : {input, weight, bias}) {
     if (view.absent()) continue;
-    std::generate_n(view.data(), view.layout().elements(), [&] { return static_cast<float>(random()) * 0x1p-30F - 1; });
+    std::generate_n(view.data(), view.layout().elements(),
+                    [&] { return static_cast<float>(random()) * 0x1p-30F - 1; });
   }
 }
 
@@ -34,14 +38,16 @@ double Workload::error_of(const std::function<void()>& run) const {
   const Index size = output.layout().elements();
   std::fill_n(output.data(), size, std::numeric_limits<float>::quiet_NaN());
   run();
-  if (!std::all_of(output.data(), output.data() + size, detail::is_finite)) return std::numeric_limits<double>::infinity();
+  if (!std::all_of(output.data(), output.data() + size, detail::is_finite))
+    return std::numeric_limits<double>::infinity();
 
   const auto sample = [&](const View<float>& result, auto exact) {
-    std::minstd_rand random;  // NOLINT(cert-msc32-c,cert-msc51-cpp)
+    std::minstd_rand random;  // NOLINT(cert-msc51-cpp)
     double error = 0;
     double norm = std::numeric_limits<double>::min();
     for (Index i = 0; i < 512; ++i) {
-      const Shape place = detail::unravel(i < 2 ? i * (size - 1) : static_cast<Index>(random()) % size, result.shape());
+      const Shape place = detail::unravel(
+          i < 2 ? i * (size - 1) : static_cast<Index>(random()) % size, result.shape());
       const double expected = exact(place).value;
       error += std::pow(detail::element(result, place) - expected, 2);
       norm += expected * expected;
@@ -52,10 +58,14 @@ double Workload::error_of(const std::function<void()>& run) const {
     const View<const float> a = input;
     const View<const float> b = weight;
     const GemmCall call = detail::validate_gemm(a, b, output, {});
-    return sample(output, [&](const Shape& place) { return detail::exact_product(call, place[0], place[1], place[2]); });
+    return sample(output, [&](const Shape& place) {
+      return detail::exact_product(call, place[0], place[1], place[2]);
+    });
   }
   const PlannedForm form{*this};
-  return sample(form.output, [&](const Shape& place) { return detail::exact_output(form.problem, form.weights, form.input, place); });
+  return sample(form.output, [&](const Shape& place) {
+    return detail::exact_output(form.problem, form.weights, form.input, place);
+  });
 }
 
 PlannedForm::PlannedForm(const Workload& workload)

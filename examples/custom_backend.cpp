@@ -14,7 +14,8 @@ class DoubleSums {
   static const char* declines(const stemk::GemmCall& /*call*/) { return nullptr; }
   static const char* declines(const stemk::LayerProblem& /*problem*/) { return "it has only gemm"; }
 
-  static void gemm(const stemk::GemmCall& call, stemk::ScratchPool& /*scratch*/, stemk::Workers& /*workers*/) {
+  static void gemm(const stemk::GemmCall& call, stemk::ScratchPool& /*scratch*/,
+                   stemk::Workers& /*workers*/) {
     for (stemk::Index item = 0; item < call.batches; ++item) {
       const stemk::Matrix<const float> a = call.matrix(call.a, item);
       const stemk::Matrix<const float> b = call.matrix(call.b, item);
@@ -28,7 +29,8 @@ class DoubleSums {
     }
   }
 
-  static std::unique_ptr<stemk::LayerKernel> plan(const stemk::LayerProblem& /*problem*/, const stemk::LayerWeights& /*weights*/) {
+  static std::unique_ptr<stemk::LayerKernel> plan(const stemk::LayerProblem& /*problem*/,
+                                                  const stemk::LayerWeights& /*weights*/) {
     throw stemk::Error(stemk::ErrorCode::Unsupported, "it has only gemm");
   }
 };

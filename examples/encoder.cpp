@@ -6,7 +6,8 @@
 
 int main() try {
   std::vector<float> samples(std::size_t{2} * 44100);
-  for (std::size_t i = 0; i < samples.size(); ++i) samples[i] = std::sin(0.01F * static_cast<float>(i));
+  for (std::size_t i = 0; i < samples.size(); ++i)
+    samples[i] = std::sin(0.01F * static_cast<float>(i));
   const std::vector<float> weights(std::size_t{48} * 2 * 8, 0.05F);
   const std::vector<float> biases(48, 0.1F);
 
@@ -15,9 +16,13 @@ int main() try {
   const stemk::View<const float> w{weights, {48, 2, 8}};
 
   // Plan once: this validates, picks a provider and an algorithm, and packs the weights.
-  const stemk::Conv down{context, x.layout(), w, {biases, {48}},
+  const stemk::Conv down{context,
+                         x.layout(),
+                         w,
+                         {biases, {48}},
                          {.stride = {4}, .padding = {2}, .activation = stemk::Activation::gelu()}};
-  const stemk::ConvTranspose up{context, down.output_layout(), w, {}, {.stride = {4}, .padding = {2}}};
+  const stemk::ConvTranspose up{
+      context, down.output_layout(), w, {}, {.stride = {4}, .padding = {2}}};
   std::vector<float> hidden(down.output_shape().elements());
   std::vector<float> output(up.output_shape().elements());
 
@@ -26,7 +31,8 @@ int main() try {
   up.run({hidden, down.output_shape()}, {output, up.output_shape()});
 
   std::cout << to_string(x.shape()) << " -> " << to_string(down.output_shape()) << " -> "
-            << to_string(up.output_shape()) << " on " << label(down.provider()) << " (" << context.isa() << ")\n";
+            << to_string(up.output_shape()) << " on " << label(down.provider()) << " ("
+            << context.isa() << ")\n";
 } catch (const stemk::Error& error) {
   std::cerr << error.what() << '\n';
   return 1;

@@ -15,8 +15,10 @@ Tensor any_matrix(const Shape& shape, Random& random) {
   return tensor;
 }
 
-void check_gemm(const stemk::Context& context, const Tensor& a, const Tensor& b, const Tensor& c, const stemk::GemmOptions& options) {
-  INFO("a ", to_string(a.shape()), to_string(a.strides()), " b ", to_string(b.shape()), to_string(b.strides()), " c ", to_string(c.strides()));
+void check_gemm(const stemk::Context& context, const Tensor& a, const Tensor& b, const Tensor& c,
+                const stemk::GemmOptions& options) {
+  INFO("a ", to_string(a.shape()), to_string(a.strides()), " b ", to_string(b.shape()),
+       to_string(b.strides()), " c ", to_string(c.strides()));
   const Expected expected = reference_gemm(a, b, c, options);
   if (options.beta == 0) for_each_place(c.shape(), [&](const Shape& place) { at(c, place) = NAN; });
   stemk::gemm(context, a, b, c, options);
@@ -33,7 +35,8 @@ TEST_CASE("gemm matches the reference on random shapes and strides") {
     const Tensor a = any_matrix({m, k}, random);
     const Tensor b = any_matrix({k, n}, random);
     const Tensor c = any_matrix({m, n}, random);
-    check_gemm(context, a, b, c, {random.pick({1.0F, 1.0F, -0.5F}), random.pick({0.0F, 0.0F, 1.0F, 2.5F})});
+    check_gemm(context, a, b, c,
+               {random.pick({1.0F, 1.0F, -0.5F}), random.pick({0.0F, 0.0F, 1.0F, 2.5F})});
   });
 }
 
@@ -44,7 +47,8 @@ TEST_CASE("gemm broadcasts batch axes") {
     const Index n = random.between(1, 40);
     const Index k = random.between(1, 30);
     const Tensor a = any_matrix({2, random.pick({1, 3}), 1, m, k}, random);
-    const Tensor b = any_matrix(random.pick<Shape>({{3, 2, k, n}, {2, 3, 2, k, n}, {1, 3, 2, k, n}}), random);
+    const Tensor b =
+        any_matrix(random.pick<Shape>({{3, 2, k, n}, {2, 3, 2, k, n}, {1, 3, 2, k, n}}), random);
     const Tensor c = any_matrix({2, 3, 2, m, n}, random);
     check_gemm(context, a, b, c, {1, random.pick({0.0F, 1.0F})});
   });
@@ -65,13 +69,16 @@ TEST_CASE("an empty reduction gives beta times c, and other empty products do no
   for_each_provider([](const stemk::Context& context) {
     Random random{1};
     for (const float beta : {0.0F, 1.0F, -2.0F}) {
-      check_gemm(context, any_matrix({9, 0}, random), any_matrix({0, 21}, random), any_matrix({9, 21}, random), {INFINITY, beta});
-      check_gemm(context, Tensor{{9, 4}, random}, Tensor{{4, 21}, random}, any_matrix({9, 21}, random), {0, beta});
+      check_gemm(context, any_matrix({9, 0}, random), any_matrix({0, 21}, random),
+                 any_matrix({9, 21}, random), {INFINITY, beta});
+      check_gemm(context, Tensor{{9, 4}, random}, Tensor{{4, 21}, random},
+                 any_matrix({9, 21}, random), {0, beta});
     }
     const Tensor b = any_matrix({4, 5}, random);
     const Index huge = Index{1} << 55;
     CHECK_NOTHROW(stemk::gemm(context, {nullptr, {0, 4}}, b, {nullptr, {0, 5}}));
-    CHECK_NOTHROW(stemk::gemm(context, {nullptr, {huge, huge, 0, 4}}, b, {nullptr, {huge, huge, 0, 5}}));
+    CHECK_NOTHROW(
+        stemk::gemm(context, {nullptr, {huge, huge, 0, 4}}, b, {nullptr, {huge, huge, 0, 5}}));
   });
 }
 

@@ -1,2 +1,29 @@
-#define DOCTEST_CONFIG_IMPLEMENT_WITH_MAIN
+#define DOCTEST_CONFIG_IMPLEMENT
 #include <doctest/doctest.h>
+
+#include <iostream>
+#include <stemk/stemk.hpp>
+
+#include "support/providers.hpp"
+
+namespace {
+
+/// The tests run on whatever is here, so say what is not.
+void list_what_is_skipped() {
+  for (const char* isa : {"avx2", "avx512", "neon"}) {
+    if (stemk::Context{test::isolated({.max_isa = isa})}.isa() != isa)
+      std::cout << "skipped: the " << isa << " kernels, which this machine cannot run\n";
+  }
+  for (const stemk::EpKind kind :
+       {stemk::EpKind::OneDNN, stemk::EpKind::Xnnpack, stemk::EpKind::Eigen}) {
+    if (!is_built_in(kind))
+      std::cout << "skipped: the " << label(kind) << " provider, which is not built in\n";
+  }
+}
+
+}
+
+int main(int argc, char** argv) {
+  list_what_is_skipped();
+  return doctest::Context{argc, argv}.run();
+}

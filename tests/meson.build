@@ -1,21 +1,51 @@
 doctest_dep = dependency('doctest', required: features['tests'], include_type: 'system', disabler: true)
+python = find_program('python3', required: features['tests'], disabler: true)
 
-suite = executable('stemk-tests',
-  'main.cpp',
+# Meson's default fills each allocation, which makes the suite four times slower.
+quick_malloc = {'MALLOC_PERTURB_': '0'}
+
+support = static_library('support',
   'support/layer_case.cpp',
   'support/providers.cpp',
   'support/reference.cpp',
   'support/tensor.cpp',
+  dependencies: [compiled_dep, doctest_dep],
+)
+support_dep = declare_dependency(link_with: support, dependencies: [compiled_dep, doctest_dep])
+
+sources = [
   'algorithm_test.cpp',
+  'cache_test.cpp',
+  'chain_test.cpp',
   'conv_test.cpp',
   'error_test.cpp',
   'fusion_test.cpp',
   'gemm_test.cpp',
+  'main.cpp',
   'numerics_test.cpp',
+  'settings_test.cpp',
   'stream_test.cpp',
+  'thread_test.cpp',
   'view_test.cpp',
-  include_directories: '../examples',
-  dependencies: [compiled_dep, doctest_dep],
-  override_options: ['optimization=2'],
-)
-test('suite', suite, timeout: 600)
+]
+if '-DSTEMK_WITH_EIGEN=1' in switches
+  sources += 'eigen_test.cpp'
+endif
+suite = executable('stemk-tests', sources, dependencies: support_dep, include_directories: '../examples')
+test('suite', suite, timeout: 3000, verbose: true, env: quick_malloc)
+
+# It replaces the allocator and forbids system calls, which sanitizers and emulators cannot bear.
+if cpp.has_function('__libc_malloc') and get_option('b_sanitize') == 'none' and not meson.is_cross_build()
+  plugin = shared_module('plugin', 'plugin.cpp', include_directories: includes, dependencies: dependency('threads'))
+  realtime = executable('stemk-realtime-tests', 'realtime_test.cpp',
+    dependencies: [support_dep, dependency('dl')],
+    cpp_args: '-DSTEMK_TEST_PLUGIN="@0@"'.format(plugin.full_path()),
+  )
+  test('real time', realtime, depends: plugin, timeout: 600, verbose: true, env: quick_malloc)
+else
+  test('real time', python, args: ['-c', 'exit(77)'])
+endif
+
+if not meson.is_cross_build()
+  test('tools', python, args: [files('tools_test.py'), stemk_info, stemk_bench], timeout: 600)
+endif

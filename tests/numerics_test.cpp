@@ -11,8 +11,10 @@ namespace {
 
 /// Large enough for the planner to reorganise the arithmetic.
 LayerCase heavy_layer(int which, Random& random) {
-  const LayerCase layers[] = {LayerCase::of(false, {2, 32, 16, 16}, {32, 32, 3, 3}, 1, 1), LayerCase::of(false, {2, 48, 120}, {32, 48, 7}, 1, 9, 3),
-                              LayerCase::of(false, {2, 32, 400}, {48, 32, 8}, 4, 2), LayerCase::of(true, {2, 64, 70}, {64, 32, 8}, 4),
+  const LayerCase layers[] = {LayerCase::of(false, {2, 32, 16, 16}, {32, 32, 3, 3}, 1, 1),
+                              LayerCase::of(false, {2, 48, 120}, {32, 48, 7}, 1, 9, 3),
+                              LayerCase::of(false, {2, 32, 400}, {48, 32, 8}, 4, 2),
+                              LayerCase::of(true, {2, 64, 70}, {64, 32, 8}, 4),
                               LayerCase::of(false, {2, 256, 100}, {48, 256, 1})};
   return LayerCase{layers[which]}.fill(random.pick({Order::Dense, Order::ChannelsLast}), random);
 }
@@ -26,7 +28,8 @@ void scale_where(const View<float>& view, int axis, const std::function<float(In
 void check_each_channel(const stemk::Context& context, const LayerCase& layer) {
   const std::vector<float> values = run(layer.plan(context), layer.input).values();
   const Expected expected = layer.expected();
-  const std::size_t length = values.size() / static_cast<std::size_t>(expected.shape[0] * expected.shape[1]);
+  const std::size_t length =
+      values.size() / static_cast<std::size_t>(expected.shape[0] * expected.shape[1]);
   double worst = 0;
   for (std::size_t first = 0; first < values.size(); first += length) {
     double error = 0;
@@ -56,7 +59,8 @@ TEST_CASE("accuracy holds when input channels are scaled up and their weights do
     Random random{seed};
     const LayerCase layer = heavy_layer(seed, random);
     scale_where(layer.input, 1, [](Index i) { return i % 3 == 0 ? 1e6F : 1; });
-    scale_where(layer.weights, layer.transposed ? 0 : 1, [](Index i) { return i % 3 == 0 ? 1e-6F : 1; });
+    scale_where(layer.weights, layer.transposed ? 0 : 1,
+                [](Index i) { return i % 3 == 0 ? 1e-6F : 1; });
     check_each_channel(context, layer);
   });
 }
@@ -67,7 +71,8 @@ TEST_CASE("accuracy holds when weights select only quiet channels") {
     const LayerCase layer = heavy_layer(seed, random);
     scale_where(layer.input, 1, [](Index i) { return i % 2 == 0 ? 1e6F : 1; });
     for_each_place(layer.weight_shape, [&](const Shape& place) {
-      if (place[layer.transposed ? 0 : 1] % 2 == 0 && place[layer.transposed ? 1 : 0] % 4 == 0) at(layer.weights, place) = 0;
+      if (place[layer.transposed ? 0 : 1] % 2 == 0 && place[layer.transposed ? 1 : 0] % 4 == 0)
+        at(layer.weights, place) = 0;
     });
     check_each_channel(context, layer);
   });
@@ -82,12 +87,15 @@ TEST_CASE("a quiet passage keeps its accuracy one tile away from a loud one") {
     const Tensor output = run(layer.plan(context), layer.input);
     const Expected expected = layer.expected();
     const Index stride = layer.options.stride[0];
-    const Index reach = loud + (layer.weight_shape[2] + 8 * (layer.transposed ? 1 : stride)) * layer.options.dilation[0];
+    const Index reach = loud + (layer.weight_shape[2] + 8 * (layer.transposed ? 1 : stride)) *
+                                   layer.options.dilation[0];
     double worst = 0;
     std::size_t i = 0;
     for_each_place(output.shape(), [&](const Shape& place) {
       const bool quiet = (layer.transposed ? place[2] / stride : place[2] * stride) > reach;
-      if (quiet) worst = std::max(worst, std::abs(at(output, place) - expected.values[i]) / expected.magnitudes[i]);
+      if (quiet)
+        worst = std::max(worst,
+                         std::abs(at(output, place) - expected.values[i]) / expected.magnitudes[i]);
       ++i;
     });
     CHECK(worst > 0);
@@ -102,14 +110,17 @@ TEST_CASE("at exact precision a NaN or infinity reaches exactly the outputs that
     layer.options.precision = stemk::Precision::exact;
     const Tensor& victim = random.one_in(4) ? layer.weights : layer.input;
     Shape place = victim.shape();
-    for (int axis = 0; axis < place.rank(); ++axis) place[axis] = random.between(0, place[axis] - 1);
+    for (int axis = 0; axis < place.rank(); ++axis)
+      place[axis] = random.between(0, place[axis] - 1);
     at(victim, place) = random.pick({NAN, INFINITY});
     INFO(layer.description());
     const std::vector<float> values = run(layer.plan(context), layer.input).values();
     const Expected expected = layer.expected();
-    CHECK(std::equal(values.begin(), values.end(), expected.values.begin(), [](float value, double exact) {
-      return std::isnan(value) == std::isnan(exact) && (std::isinf(exact) ? value == exact : !std::isinf(value));
-    }));
+    CHECK(std::equal(values.begin(), values.end(), expected.values.begin(),
+                     [](float value, double exact) {
+                       return std::isnan(value) == std::isnan(exact) &&
+                              (std::isinf(exact) ? value == exact : !std::isinf(value));
+                     }));
   });
 }
 
@@ -120,12 +131,16 @@ TEST_CASE("at default precision a NaN is never lost") {
     layer.input.data()[layer.input.layout().elements() - 1] = NAN;
     const std::vector<float> values = run(layer.plan(context), layer.input).values();
     const Expected expected = layer.expected();
-    CHECK(std::equal(values.begin(), values.end(), expected.values.begin(), [](float value, double exact) { return std::isnan(value) || !std::isnan(exact); }));
-    CHECK(std::none_of(values.begin(), values.begin() + std::ssize(values) / 2, [](float value) { return std::isnan(value); }));
+    CHECK(std::equal(
+        values.begin(), values.end(), expected.values.begin(),
+        [](float value, double exact) { return std::isnan(value) || !std::isnan(exact); }));
+    CHECK(std::none_of(values.begin(), values.begin() + std::ssize(values) / 2,
+                       [](float value) { return std::isnan(value); }));
   });
 }
 
-TEST_CASE("denormals are flushed, and the caller's floating-point mode is neither used nor changed") {
+TEST_CASE(
+    "denormals are flushed, and the caller's floating-point mode is neither used nor changed") {
   for_each_isa([](const stemk::Context& context) {
     Random random{1};
     const LayerCase layer = heavy_layer(0, random);

@@ -7,22 +7,29 @@
 namespace test {
 namespace {
 
-stemk::Stream stream_of(const stemk::Context& context, const LayerCase& layer, const Layout& block) {
-  if (layer.transposed) return stemk::ConvTransposeStream{context, block, layer.weights, layer.bias, layer.options};
+stemk::Stream stream_of(const stemk::Context& context, const LayerCase& layer,
+                        const Layout& block) {
+  if (layer.transposed)
+    return stemk::ConvTransposeStream{context, block, layer.weights, layer.bias, layer.options};
   return stemk::ConvStream{context, block, layer.weights, layer.bias, layer.conv_options()};
 }
 
 /// Feeds the whole signal in blocks of random sizes, with the matching parts of the terms.
-void play(stemk::Stream& stream, const Tensor& signal, const Tensor& output, const Tensor& addend, const Tensor& residual, Random& random) {
+void play(stemk::Stream& stream, const Tensor& signal, const Tensor& output, const Tensor& addend,
+          const Tensor& residual, Random& random) {
   Index given = 0;
   const auto next = [&](Index frames, auto call) {
-    const auto part = [&](const Tensor& tensor) { return tensor.absent() ? View<float>{} : tensor.slice(2, given, given + frames); };
+    const auto part = [&](const Tensor& tensor) {
+      return tensor.absent() ? View<float>{} : tensor.slice(2, given, given + frames);
+    };
     call(part(output), stemk::RunOptions{part(addend), part(residual)});
     given += frames;
   };
   for (Index first = 0, frames = 0; first < signal.shape()[2]; first += frames) {
     frames = std::min<Index>(random.pick({0, 1, 1, 7, 32, 511}), signal.shape()[2] - first);
-    next(stream.output_frames(frames), [&](const auto& to, const auto& terms) { stream.run(signal.slice(2, first, first + frames), to, terms); });
+    next(stream.output_frames(frames), [&](const auto& to, const auto& terms) {
+      stream.run(signal.slice(2, first, first + frames), to, terms);
+    });
   }
   next(stream.flush_frames(), [&](const auto& to, const auto& terms) { stream.flush(to, terms); });
   REQUIRE(given == output.shape()[2]);
@@ -32,14 +39,17 @@ TEST_CASE("blocks of any size give the signal of one offline call") {
   for_each_case(200, [](const stemk::Context& context, int seed) {
     Random random{seed};
     LayerCase layer = LayerCase::random(random, 1);
-    if (random.one_in(6)) layer.input = Tensor::of({layer.input_shape[0], layer.input_shape[1], 700}, any_order(random), random);
+    if (random.one_in(6))
+      layer.input =
+          Tensor::of({layer.input_shape[0], layer.input_shape[1], 700}, any_order(random), random);
     const Expected sums = layer.expected();
     const bool fused = random.one_in(2);
     if (fused) layer.options.activation = any_activation(random, layer.out_channels() % 2 == 0);
     const Tensor addend = fused ? Tensor::of(sums.shape, any_order(random), random) : Tensor{};
     const Shape shape = reference_fused(sums, {.activation = layer.options.activation}).shape;
     const Tensor residual = fused ? Tensor::of(shape, any_order(random), random) : Tensor{};
-    const Expected expected = reference_fused(sums, {addend, layer.options.activation, {}, residual});
+    const Expected expected =
+        reference_fused(sums, {addend, layer.options.activation, {}, residual});
     INFO(layer.description());
 
     const Shape block{shape[0], layer.input_shape[1], random.pick({1, 16, 64, 512})};
@@ -55,7 +65,8 @@ TEST_CASE("blocks of any size give the signal of one offline call") {
 TEST_CASE("streams that share weights keep their own history, and reset forgets it") {
   const stemk::Context context{isolated()};
   Random random{1};
-  LayerCase layer = LayerCase::of(false, {1, 4, 300}, {4, 4, 3}, 1, 0, 64).fill(Order::Dense, random);
+  LayerCase layer =
+      LayerCase::of(false, {1, 4, 300}, {4, 4, 3}, 1, 0, 64).fill(Order::Dense, random);
   layer.options.padding = stemk::Padding::causal;
   stemk::Stream first = stream_of(context, layer, {1, 4, 32});
   layer.options.padding = {128, 0};
@@ -76,7 +87,8 @@ TEST_CASE("a stream knows its latency and how many frames it will give") {
   const stemk::Context context{isolated()};
   Random random{1};
   const Tensor w = Tensor::of({2, 2, 8}, Order::Dense, random);
-  const stemk::ConvStream causal{context, {1, 2, 64}, w, {}, {.padding = stemk::Padding::causal, .dilation = {100}}};
+  const stemk::ConvStream causal{
+      context, {1, 2, 64}, w, {}, {.padding = stemk::Padding::causal, .dilation = {100}}};
   CHECK(causal.latency() == 0);
   CHECK(causal.output_frames(7) == 7);
   const stemk::ConvStream same{context, {1, 2, 64}, w, {}, {.padding = stemk::Padding::same}};
@@ -97,19 +109,27 @@ TEST_CASE("a refused block leaves a stream as it was") {
   const LayerCase layer = LayerCase::of(false, {1, 2, 40}, {3, 2, 3}).fill(Order::Dense, random);
   stemk::Stream stream = stream_of(context, layer, {1, 2, 8});
   const Tensor output{{1, 3, 38}, random};
-  CHECK(failure_of([&] { stream.run(layer.input, output.slice(2, 0, 5)); }) == "InvalidShape: Conv: output: expected shape [1, 3, 38], got [1, 3, 5]");
-  CHECK(failure_of([&] { stream.run(layer.input.slice(1, 0, 1), output); }) == "InvalidShape: Conv: input: expected a block [1, 2, frames], got [1, 1, 40]");
-  CHECK(failure_of([&] { static_cast<void>(stream.output_frames(-1)); }) == "InvalidShape: Conv: input: expected 0 to 1073741823 frames, got -1");
+  CHECK(failure_of([&] { stream.run(layer.input, output.slice(2, 0, 5)); }) ==
+        "InvalidShape: Conv: output: expected shape [1, 3, 38], got [1, 3, 5]");
+  CHECK(failure_of([&] { stream.run(layer.input.slice(1, 0, 1), output); }) ==
+        "InvalidShape: Conv: input: expected a block [1, 2, frames], got [1, 1, 40]");
+  CHECK(failure_of([&] { static_cast<void>(stream.output_frames(-1)); }) ==
+        "InvalidShape: Conv: input: expected 0 to 1073741823 frames, got -1");
   stream.run(layer.input, output);
   check_result(output, layer.expected());
 
   const auto refusal = [&](const Layout& block, const stemk::ConvOptions& options) {
     return failure_of([&] { stemk::ConvStream{context, block, layer.weights, {}, options}; });
   };
-  CHECK(refusal({1, 2, 4, 4}, {}) == "InvalidShape: Conv: block: expected [N, C, frames] with 1 to 1073741823 frames, got [1, 2, 4, 4]");
+  CHECK(refusal({1, 2, 4, 4}, {}) ==
+        "InvalidShape: Conv: block: expected [N, C, frames] with 1 to 1073741823 frames, got [1, "
+        "2, 4, 4]");
   CHECK(refusal({1, 2, 4}, {.stride = {2}, .padding = stemk::Padding::same}) ==
-        "InvalidArgument: Conv: padding: expected amounts or causal for a strided stream, got same, which depends on the signal's length");
-  CHECK(refusal({1, 2, 4}, {.dilation = {1 << 29}}) == "TooLarge: Conv: dilation: expected a stream's kernel to span at most 536870911 frames, got 1073741825");
+        "InvalidArgument: Conv: padding: expected amounts or causal for a strided stream, got "
+        "same, which depends on the signal's length");
+  CHECK(refusal({1, 2, 4}, {.dilation = {1 << 29}}) ==
+        "TooLarge: Conv: dilation: expected a stream's kernel to span at most 536870911 frames, "
+        "got 1073741825");
 }
 
 TEST_CASE("the WaveNet example gives one signal at any block size") {
@@ -119,7 +139,8 @@ TEST_CASE("the WaveNet example gives one signal at any block size") {
   };
   const std::vector<float> small = output_at(24);
   const std::vector<float> large = output_at(500);
-  CHECK(std::equal(small.begin(), small.end(), large.begin(), large.end(), [](float a, float b) { return std::abs(a - b) < 1e-4F; }));
+  CHECK(std::equal(small.begin(), small.end(), large.begin(), large.end(),
+                   [](float a, float b) { return std::abs(a - b) < 1e-4F; }));
   CHECK(*std::max_element(small.begin(), small.end()) > 0.1F);
 }
 

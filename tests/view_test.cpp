@@ -37,7 +37,8 @@ TEST_CASE("views slice, permute, reshape and transpose without copying") {
   const stemk::View view{data, {2, 3, 4}};
   CHECK(view.strides() == Shape{12, 4, 1});
   CHECK(view(1, 2, 3) == 23);
-  CHECK(elements_of(view.slice(0, 1, 2).slice(-1, 1, 4, 2)) == std::vector<float>{13, 15, 17, 19, 21, 23});
+  CHECK(elements_of(view.slice(0, 1, 2).slice(-1, 1, 4, 2)) ==
+        std::vector<float>{13, 15, 17, 19, 21, 23});
   CHECK(view.slice(1, 3, 3).layout().elements() == 0);
   CHECK(view.permute({2, 0, 1})(3, 1, 2) == 23);
   CHECK(view.transposed().layout() == Layout{{2, 4, 3}, {12, 1, 4}});
@@ -51,8 +52,11 @@ TEST_CASE("a reshape keeps the order of the elements, or is refused") {
   int reshaped = 0;
   for (int seed = 0; seed < 300; ++seed) {
     Random random{seed};
-    const auto any_shape = [&] { return random.pick<Shape>({{24}, {2, 12}, {6, 1, 4}, {2, 3, 4}, {4, 3, 2}, {2, 3, 2, 2, 1}}); };
-    const Tensor tensor = Tensor::of(any_shape(), random.pick({Order::Dense, Order::Scrambled}), random);
+    const auto any_shape = [&] {
+      return random.pick<Shape>({{24}, {2, 12}, {6, 1, 4}, {2, 3, 4}, {4, 3, 2}, {2, 3, 2, 2, 1}});
+    };
+    const Tensor tensor =
+        Tensor::of(any_shape(), random.pick({Order::Dense, Order::Scrambled}), random);
     View<const float> result;
     if (failure_of([&] { result = tensor.reshape(any_shape()); }) != "no error") {
       CHECK(tensor.layout() != Layout(tensor.shape()));
@@ -77,10 +81,13 @@ TEST_CASE("overlap is decided exactly") {
     const Index distance = random.between(-30, 30);
     const std::multiset<Index> in_a = offsets(a, 0);
     const std::multiset<Index> in_b = offsets(b, distance);
-    const bool shared = std::any_of(in_a.begin(), in_a.end(), [&](Index offset) { return in_b.contains(offset); });
+    const bool shared =
+        std::any_of(in_a.begin(), in_a.end(), [&](Index offset) { return in_b.contains(offset); });
     const bool repeats = std::adjacent_find(in_a.begin(), in_a.end()) != in_a.end();
     float buffer[256] = {};
-    CHECK(stemk::detail::overlap(View<float>{buffer + 128, a}, View<float>{buffer + 128 + distance, b}) == (shared ? Overlap::Yes : Overlap::No));
+    CHECK(stemk::detail::overlap(View<float>{buffer + 128, a},
+                                 View<float>{buffer + 128 + distance, b}) ==
+          (shared ? Overlap::Yes : Overlap::No));
     CHECK(stemk::detail::self_overlap(a) == (repeats ? Overlap::Yes : Overlap::No));
     CHECK(!(repeats && a.descending()));
   }
@@ -89,7 +96,8 @@ TEST_CASE("overlap is decided exactly") {
 TEST_CASE("long interleaved slices are known to be apart") {
   float sample[2] = {};
   const View<float> stereo{&sample[0], {8, Index{1} << 40, 2}};
-  CHECK(stemk::detail::overlap(stereo.slice(2, 0, 1), stereo.slice(2, 1, 2)) == stemk::detail::Overlap::No);
+  CHECK(stemk::detail::overlap(stereo.slice(2, 0, 1), stereo.slice(2, 1, 2)) ==
+        stemk::detail::Overlap::No);
 }
 
 }

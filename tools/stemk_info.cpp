@@ -10,36 +10,49 @@ namespace {
 void print_json(const stemk::Report& report) {
   using Json = nlohmann::ordered_json;
   Json settings = Json::object();
-  for (const stemk::SettingInForce& setting : report.settings) settings[setting.source] = setting.value;
+  for (const stemk::SettingInForce& setting : report.settings)
+    settings[setting.source] = setting.value;
   Json providers = Json::array();
   for (const stemk::ProviderStatus& p : report.providers) {
-    providers.push_back({{"name", p.name}, {"label", label(p.kind)}, {"state", name(p.state)}, {"reason", p.reason},
-                         {"version", p.info.version}, {"devices", p.devices}});
+    providers.push_back({{"name", p.name},
+                         {"label", label(p.kind)},
+                         {"state", name(p.state)},
+                         {"reason", p.reason},
+                         {"version", p.info.version},
+                         {"devices", p.devices}});
   }
-  const Json all{{"version", report.version}, {"cpu", report.processor}, {"isa", report.isa}, {"optimised", report.optimised},
-                 {"threads", report.threads}, {"policy", report.policy}, {"settings", settings}, {"providers", providers},
-                 {"chain", report.chain}, {"cache", report.cache_dir}};
+  const Json all{{"version", report.version}, {"cpu", report.processor},
+                 {"isa", report.isa},         {"optimised", report.optimised},
+                 {"threads", report.threads}, {"policy", report.policy},
+                 {"settings", settings},      {"providers", providers},
+                 {"chain", report.chain},     {"cache", report.cache_dir}};
   std::cout << all.dump(2, ' ', false, Json::error_handler_t::replace) << '\n';
 }
 
-std::ostream& heading(std::string_view text) { return std::cout << std::left << std::setw(11) << text; }
+std::ostream& heading(std::string_view text) {
+  return std::cout << std::left << std::setw(11) << text;
+}
 
 void print_text(const stemk::Report& report) {
-  heading("stemk") << report.version << (report.optimised ? "" : " (the kernels are NOT OPTIMISED)") << '\n';
+  heading("stemk") << report.version << (report.optimised ? "" : " (the kernels are NOT OPTIMISED)")
+                   << '\n';
   heading("CPU") << report.processor << ", " << report.isa << '\n';
   heading("Threads") << report.threads << '\n';
   heading("Policy") << report.policy << '\n';
   heading("Settings") << (report.settings.empty() ? "all defaults" : "");
-  for (const stemk::SettingInForce& setting : report.settings) std::cout << setting.source << '=' << setting.value << ' ';
+  for (const stemk::SettingInForce& setting : report.settings)
+    std::cout << setting.source << '=' << setting.value << ' ';
   std::cout << '\n';
-  heading("Cache") << (report.cache_dir.empty() ? "none (no home folder)" : report.cache_dir) << "\n\n";
+  heading("Cache") << (report.cache_dir.empty() ? "none (no home folder)" : report.cache_dir)
+                   << "\n\n";
   for (const stemk::ProviderStatus& provider : report.providers) {
     heading(label(provider.kind)) << name(provider.state) << ": " << provider.reason << '\n';
     if (!provider.info.version.empty()) heading("") << "version " << provider.info.version << '\n';
     for (const std::string& device : provider.devices) heading("") << "device " << device << '\n';
   }
   std::cout << '\n';
-  heading("Chain") << (report.chain.empty() ? "empty" : CLI::detail::join(report.chain, ", ")) << '\n';
+  heading("Chain") << (report.chain.empty() ? "empty" : CLI::detail::join(report.chain, ", "))
+                   << '\n';
 }
 
 }

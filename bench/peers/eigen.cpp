@@ -33,5 +33,7 @@ int main(int argc, char** argv) {
   const bench::Arguments arguments{argc, argv};
   Eigen::setNbThreads(arguments.threads);
   return bench::serve(arguments, {{"version", EIGEN_VERSION_STRING}},
-                      [](const bench::Workload& workload) { return bench::variants_by_products(workload, multiply); });
+                      [](const bench::Workload& workload) {
+                        return bench::variants_by_products(workload, multiply);
+                      });
 }

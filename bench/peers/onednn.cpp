@@ -12,11 +12,16 @@ using dnnl::memory;
 using Desc = memory::desc;
 
 memory::dims dims(const stemk::Shape& shape) { return {shape.begin(), shape.end()}; }
-Desc desc(const stemk::Layout& layout) { return {dims(layout.shape()), memory::data_type::f32, dims(layout.strides())}; }
-Desc any(const stemk::Shape& shape) { return {dims(shape), memory::data_type::f32, memory::format_tag::any}; }
+Desc desc(const stemk::Layout& layout) {
+  return {dims(layout.shape()), memory::data_type::f32, dims(layout.strides())};
+}
+Desc any(const stemk::Shape& shape) {
+  return {dims(shape), memory::data_type::f32, memory::format_tag::any};
+}
 
 template <class Primitive, class... Arguments>
-typename Primitive::primitive_desc describe(const dnnl::engine& engine, const Arguments&... arguments) {
+typename Primitive::primitive_desc describe(const dnnl::engine& engine,
+                                            const Arguments&... arguments) {
 #if DNNL_VERSION_MAJOR >= 3
   return {engine, arguments...};
 #else
@@ -26,7 +31,8 @@ typename Primitive::primitive_desc describe(const dnnl::engine& engine, const Ar
 
 class Variants {
  public:
-  Variants(const dnnl::engine& engine, const bench::Workload& workload) : engine_(engine), work_(workload), stream_(engine) {
+  Variants(const dnnl::engine& engine, const bench::Workload& workload)
+      : engine_(engine), work_(workload), stream_(engine) {
     if (workload.layer.is_product()) {
       add_products();
     } else {
@@ -43,10 +49,13 @@ class Variants {
     if (work_.layer.operation == Operation::Gemm) {
       return add<dnnl::matmul>(work_.weight, x, desc(work_.weight.layout()), y);
     }
-    const auto bias = [&](const stemk::Layout& layout) { return work_.layer.bias ? desc(layout) : Desc{}; };
+    const auto bias = [&](const stemk::Layout& layout) {
+      return work_.layer.bias ? desc(layout) : Desc{};
+    };
     const stemk::View<float> w = work_.weight.transposed();
     add<dnnl::matmul>(w, x, any(w.shape()), bias({1, w.shape()[1]}), y);
-    add<dnnl::inner_product_forward>(work_.weight, dnnl::prop_kind::forward_inference, x, any(work_.weight.shape()), bias({w.shape()[1]}), y);
+    add<dnnl::inner_product_forward>(work_.weight, dnnl::prop_kind::forward_inference, x,
+                                     any(work_.weight.shape()), bias({w.shape()[1]}), y);
   }
 
   void add_convolutions() {
@@ -69,20 +78,26 @@ class Variants {
     if (layer.groups == 1) w = w.reshape(std::span(w.shape().begin() + 1, w.shape().end()));
     const Desc bias = layer.bias ? desc(work_.bias.layout()) : Desc{};
 
-    std::vector<std::pair<Desc, Desc>> layouts{{any(layer.input), any(layer.output)},
-                                               {desc(work_.input.layout()), desc(work_.output.layout())}};
+    std::vector<std::pair<Desc, Desc>> layouts{
+        {any(layer.input), any(layer.output)},
+        {desc(work_.input.layout()), desc(work_.output.layout())}};
     if (!work_.channels_last) {
-      layouts.emplace_back(desc(stemk::Layout::channels_last(layer.input)), desc(stemk::Layout::channels_last(layer.output)));
+      layouts.emplace_back(desc(stemk::Layout::channels_last(layer.input)),
+                           desc(stemk::Layout::channels_last(layer.output)));
       layouts.emplace_back(desc(work_.input.layout()), any(layer.output));
     }
     const auto inference = dnnl::prop_kind::forward_inference;
     for (const auto& [x, y] : layouts) {
       if (transposed) {
-        add<dnnl::deconvolution_forward>(w, inference, dnnl::algorithm::deconvolution_direct, x, any(w.shape()), bias, y, dims(layer.stride), gaps, begin, end);
+        add<dnnl::deconvolution_forward>(w, inference, dnnl::algorithm::deconvolution_direct, x,
+                                         any(w.shape()), bias, y, dims(layer.stride), gaps, begin,
+                                         end);
         continue;
       }
-      for (const auto algorithm : {dnnl::algorithm::convolution_direct, dnnl::algorithm::convolution_winograd}) {
-        add<dnnl::convolution_forward>(w, inference, algorithm, x, any(w.shape()), bias, y, dims(layer.stride), gaps, begin, end);
+      for (const auto algorithm :
+           {dnnl::algorithm::convolution_direct, dnnl::algorithm::convolution_winograd}) {
+        add<dnnl::convolution_forward>(w, inference, algorithm, x, any(w.shape()), bias, y,
+                                       dims(layer.stride), gaps, begin, end);
       }
     }
   }
@@ -93,8 +108,12 @@ class Variants {
     const std::string name = chosen.impl_info_str();
     // Its reference code takes seconds, and is never the fastest where there is anything else.
     if (name.starts_with("ref") && !list.empty()) return;
-    const auto wrap = [&](const stemk::View<float>& view) { return memory{desc(view.layout()), engine_, view.data()}; };
-    const auto own = [&](const memory& callers, const Desc& wanted) { return callers.get_desc() == wanted ? callers : memory{wanted, engine_}; };
+    const auto wrap = [&](const stemk::View<float>& view) {
+      return memory{desc(view.layout()), engine_, view.data()};
+    };
+    const auto own = [&](const memory& callers, const Desc& wanted) {
+      return callers.get_desc() == wanted ? callers : memory{wanted, engine_};
+    };
     memory x = wrap(work_.input);
     memory w = wrap(weights);
     memory y = wrap(work_.output);
@@ -105,12 +124,18 @@ class Variants {
 
     using Step = std::pair<dnnl::primitive, std::unordered_map<int, memory>>;
     std::vector<Step> steps;
-    if (source != x) steps.push_back({dnnl::reorder(x, source), {{DNNL_ARG_FROM, x}, {DNNL_ARG_TO, source}}});
-    steps.push_back({Primitive(chosen), {{DNNL_ARG_SRC, source}, {DNNL_ARG_WEIGHTS, packed}, {DNNL_ARG_DST, result}}});
-    if (work_.layer.bias) steps.back().second[DNNL_ARG_BIAS] = memory{chosen.query_md(dnnl::query::weights_md, 1), engine_, work_.bias.data()};
-    if (result != y) steps.push_back({dnnl::reorder(result, y), {{DNNL_ARG_FROM, result}, {DNNL_ARG_TO, y}}});
+    if (source != x)
+      steps.push_back({dnnl::reorder(x, source), {{DNNL_ARG_FROM, x}, {DNNL_ARG_TO, source}}});
+    steps.push_back({Primitive(chosen),
+                     {{DNNL_ARG_SRC, source}, {DNNL_ARG_WEIGHTS, packed}, {DNNL_ARG_DST, result}}});
+    if (work_.layer.bias)
+      steps.back().second[DNNL_ARG_BIAS] =
+          memory{chosen.query_md(dnnl::query::weights_md, 1), engine_, work_.bias.data()};
+    if (result != y)
+      steps.push_back({dnnl::reorder(result, y), {{DNNL_ARG_FROM, result}, {DNNL_ARG_TO, y}}});
     list.push_back({name, [steps, stream = stream_]() mutable {
-                      for (const auto& [primitive, operands] : steps) primitive.execute(stream, operands);
+                      for (const auto& [primitive, operands] : steps)
+                        primitive.execute(stream, operands);
                       stream.wait();
                     }});
   } catch (const dnnl::error&) {
@@ -129,6 +154,10 @@ int main(int argc, char** argv) {
   omp_set_num_threads(arguments.threads);
   const dnnl::engine engine{dnnl::engine::kind::cpu, 0};
   const dnnl::version_t& version = *dnnl::version();
-  return bench::serve(arguments, {{"version", stemk::detail::concat(version.major, ".", version.minor, ".", version.patch)}},
-                      [&](const bench::Workload& workload) { return Variants{engine, workload}.list; });
+  return bench::serve(
+      arguments,
+      {{"version", stemk::detail::concat(version.major, ".", version.minor, ".", version.patch)}},
+      [&](const bench::Workload& workload) {
+        return Variants{engine, workload}.list;
+      });
 }

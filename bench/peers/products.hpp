@@ -19,9 +19,13 @@ struct MatrixProduct {
 /// One product for each batch item and tap. Empty if the layer is strided, grouped or transposed.
 inline std::vector<MatrixProduct> as_products(const PlannedForm& form, const float* taps) {
   const stemk::LayerProblem& problem = form.problem;
-  const bool pointwise = problem.taps() == 1 && form.input.layout().elements() / problem.in_channels() == form.output.layout().elements() / problem.out_channels;
+  const bool pointwise =
+      problem.taps() == 1 && form.input.layout().elements() / problem.in_channels() ==
+                                 form.output.layout().elements() / problem.out_channels;
   const auto strided = [](const stemk::AxisGeometry& axis) { return axis.stride > 1; };
-  if (problem.transposed() || problem.groups > 1 || (problem.spatial_rank() > 1 && !pointwise) || std::any_of(problem.axes.begin(), problem.axes.end(), strided)) return {};
+  if (problem.transposed() || problem.groups > 1 || (problem.spatial_rank() > 1 && !pointwise) ||
+      std::any_of(problem.axes.begin(), problem.axes.end(), strided))
+    return {};
   const Index in = problem.in_channels();
   const Index out = problem.out_channels;
   const stemk::View<float> x = form.input.reshape({form.input.shape()[0], in, -1});
@@ -37,9 +41,16 @@ inline std::vector<MatrixProduct> as_products(const PlannedForm& form, const flo
       const float* w = taps + tap * in * out;
       const float* from = &x(item, 0, first + shift);
       float* to = &y(item, 0, first);
-      products.push_back(problem.channels_last
-                             ? MatrixProduct{length, out, in, {from, in, 1}, {w, 1, in}, {to, out, 1}, accumulate}
-                             : MatrixProduct{out, length, in, {w, in, 1}, {from, x.shape()[2], 1}, {to, y.shape()[2], 1}, accumulate});
+      products.push_back(
+          problem.channels_last
+              ? MatrixProduct{length, out, in, {from, in, 1}, {w, 1, in}, {to, out, 1}, accumulate}
+              : MatrixProduct{out,
+                              length,
+                              in,
+                              {w, in, 1},
+                              {from, x.shape()[2], 1},
+                              {to, y.shape()[2], 1},
+                              accumulate});
     }
   }
   return products;
@@ -66,15 +77,22 @@ std::vector<Variant> variants_by_products(const Workload& work, Multiply multipl
     const Shape& a = work.layer.input;
     const Index n = work.layer.output[2];
     for (Index i = 0; i < a[0]; ++i) {
-      products.push_back({a[1], n, a[2], {&work.input(i, 0, 0), a[2], 1}, {&work.weight(i, 0, 0), work.weight.strides()[1], work.weight.strides()[2]},
-                          {&work.output(i, 0, 0), n, 1}, false});
+      products.push_back(
+          {a[1],
+           n,
+           a[2],
+           {&work.input(i, 0, 0), a[2], 1},
+           {&work.weight(i, 0, 0), work.weight.strides()[1], work.weight.strides()[2]},
+           {&work.output(i, 0, 0), n, 1},
+           false});
     }
     return {{"products", [=] { std::for_each(products.begin(), products.end(), multiply); }}};
   }
   const PlannedForm form{work};
   const auto by_tap = form.weights.weights.reshape({-1, form.problem.taps()}).transposed();
   const auto taps = std::make_shared<std::vector<float>>();
-  for (Index i = 0; i < by_tap.layout().elements(); ++i) taps->push_back(by_tap(i / by_tap.shape()[1], i % by_tap.shape()[1]));
+  for (Index i = 0; i < by_tap.layout().elements(); ++i)
+    taps->push_back(by_tap(i / by_tap.shape()[1], i % by_tap.shape()[1]));
   products = as_products(form, taps->data());
   if (products.empty()) return {};
   return {{"products", [form, taps, products, multiply] {

@@ -29,7 +29,11 @@ class Workload(torch.nn.Module):
             inputs = [(batch, m, k), (batch, n, k) if layer.get("trans_b") else (batch, k, n)]
             weight, outputs = (1,), n
         elif self.op == "linear":
-            inputs, weight, outputs = [(layer["m"], layer["k"])], (layer["n"], layer["k"]), layer["n"]
+            inputs, weight, outputs = (
+                [(layer["m"], layer["k"])],
+                (layer["n"], layer["k"]),
+                layer["n"],
+            )
         else:
             shape, weight = layer["input"], layer["weight"]
             inputs = [(shape[0], *shape[2:], shape[1]) if self.last else shape]
@@ -52,8 +56,14 @@ class Workload(torch.nn.Module):
         if self.op == "linear":
             return torch.nn.functional.linear(x, weight, bias)
         y = torch.convolution(
-            x.movedim(-1, 1) if self.last else x, weight, bias, self.per_axis("stride", 1), self.per_axis("pad", 0),
-            self.per_axis("dilation", 1), self.op == "conv_transpose", self.per_axis("output_padding", 0),
+            x.movedim(-1, 1) if self.last else x,
+            weight,
+            bias,
+            self.per_axis("stride", 1),
+            self.per_axis("pad", 0),
+            self.per_axis("dilation", 1),
+            self.op == "conv_transpose",
+            self.per_axis("output_padding", 0),
             self.layer.get("groups", 1),
         )
         return (y.movedim(1, -1) if self.last else y).contiguous()
@@ -69,7 +79,9 @@ class Workload(torch.nn.Module):
             axis = 1 if self.last else 2
             kernel = (self.weight.shape[2] - 1) * self.per_axis("dilation", 1)[0] + 1
             length = 4 * kernel + 4 * self.per_axis("pad", 0)[0] + 2 * self.per_axis("stride", 1)[0]
-            expected = self.forward(inputs[0][:1].narrow(axis, 0, min(length, inputs[0].shape[axis])))
+            expected = self.forward(
+                inputs[0][:1].narrow(axis, 0, min(length, inputs[0].shape[axis]))
+            )
             kept = max(1, expected.shape[axis] // 3)
             expected, got = expected.narrow(axis, 0, kept), run()[:1].narrow(axis, 0, kept)
         return bool((got - expected).norm() <= 2e-5 * expected.norm())
@@ -78,12 +90,16 @@ class Workload(torch.nn.Module):
 def pytorch_variants(work: Workload, _threads: int) -> dict[str, Run]:
     variants: dict[str, Run] = {"eager": lambda: work.forward(*work.inputs)}
     if work.op != "gemm":
-        frozen = torch.jit.optimize_for_inference(torch.jit.trace(work.eval(), tuple(work.inputs), check_trace=False))
+        frozen = torch.jit.optimize_for_inference(
+            torch.jit.trace(work.eval(), tuple(work.inputs), check_trace=False)
+        )
         variants["frozen"] = lambda: frozen(*work.inputs)
     if work.op == "linear" and torch.backends.mkl.is_available():
         rows = work.layer["m"]
         packed = torch.ops.mkl._mkl_reorder_linear_weight(work.weight, rows)
-        variants["packed"] = lambda: torch.ops.mkl._mkl_linear(work.inputs[0], packed, work.weight, work.bias, rows)
+        variants["packed"] = lambda: torch.ops.mkl._mkl_linear(
+            work.inputs[0], packed, work.weight, work.bias, rows
+        )
     return variants
 
 
@@ -91,14 +107,19 @@ def onnx_nodes(work: Workload) -> list[onnx.NodeProto]:
     node = onnx.helper.make_node
     constants = ["weight"] if work.bias is None else ["weight", "bias"]
     if work.op == "gemm" and work.layer.get("trans_b"):
-        return [node("Transpose", ["x1"], ["b"], perm=[0, 2, 1]), node("MatMul", ["x0", "b"], ["y"])]
+        return [
+            node("Transpose", ["x1"], ["b"], perm=[0, 2, 1]),
+            node("MatMul", ["x0", "b"], ["y"]),
+        ]
     if work.op == "gemm":
         return [node("MatMul", ["x0", "x1"], ["y"])]
     if work.op == "linear":
         return [node("Gemm", ["x0", *constants], ["y"], transB=1)]
     options: dict[str, Any] = {
-        "strides": work.per_axis("stride", 1), "pads": work.per_axis("pad", 0) * 2,
-        "dilations": work.per_axis("dilation", 1), "group": work.layer.get("groups", 1),
+        "strides": work.per_axis("stride", 1),
+        "pads": work.per_axis("pad", 0) * 2,
+        "dilations": work.per_axis("dilation", 1),
+        "group": work.layer.get("groups", 1),
     }
     if work.op == "conv_transpose":
         options["output_padding"] = work.per_axis("output_padding", 0)
@@ -116,17 +137,24 @@ def onnx_nodes(work: Workload) -> list[onnx.NodeProto]:
 def onnxruntime_variants(work: Workload, threads: int) -> dict[str, Run]:
     output = torch.empty(work.forward(*work.inputs).shape)
     values = {f"x{i}": x for i, x in enumerate(work.inputs)} | {"y": output}
-    *inputs, result = (onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, x.shape) for name, x in values.items())
+    *inputs, result = (
+        onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, x.shape)
+        for name, x in values.items()
+    )
     constants = [onnx.numpy_helper.from_array(x.numpy(), name) for name, x in work.named_buffers()]
     graph = onnx.helper.make_graph(onnx_nodes(work), "layer", inputs, [result], constants)
-    model = onnx.helper.make_model(graph, ir_version=8, opset_imports=[onnx.helper.make_opsetid("", 17)])
+    model = onnx.helper.make_model(
+        graph, ir_version=8, opset_imports=[onnx.helper.make_opsetid("", 17)]
+    )
 
     def variant(level: onnxruntime.GraphOptimizationLevel) -> Run:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads
         options.graph_optimization_level = level
         options.log_severity_level = 3
-        session = onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+        session = onnxruntime.InferenceSession(
+            model.SerializeToString(), options, ["CPUExecutionProvider"]
+        )
         binding = session.io_binding()
         for name, x in values.items():
             bind = binding.bind_output if name == "y" else binding.bind_input
@@ -160,7 +188,11 @@ def fastest_right_variant(work: Workload, variants: dict[str, Run]) -> tuple[str
     right = [(name, run) for name, run in variants.items() if work.is_right(run)]
     if not right:
         raise RuntimeError("wrong result")
-    return right[0] if len(right) == 1 else min(right, key=lambda variant: median_seconds(variant[1], 0.01))
+    return (
+        right[0]
+        if len(right) == 1
+        else min(right, key=lambda variant: median_seconds(variant[1], 0.01))
+    )
 
 
 def main() -> None:
@@ -176,7 +208,9 @@ def main() -> None:
             if line != prepared:
                 prepared = ""
                 work = Workload(json.loads(line), layout == "last")
-                name, run = fastest_right_variant(work, (pytorch_variants if is_torch else onnxruntime_variants)(work, threads))
+                name, run = fastest_right_variant(
+                    work, (pytorch_variants if is_torch else onnxruntime_variants)(work, threads)
+                )
                 prepared = line
             reply = {"seconds": median_seconds(run, 0.03), "variant": name}
         except Exception as error:  # Each library has its own kinds of refusal.

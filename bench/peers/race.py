@@ -22,7 +22,9 @@ class Contender:
 
     def __init__(self, name: str, command: list[str], environment: dict[str, str]) -> None:
         self.name = name
-        self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=environment)
+        self.process = subprocess.Popen(
+            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=environment
+        )
         self.greeting = self.ask("")
 
     def ask(self, line: str) -> dict[str, Any]:
@@ -69,13 +71,24 @@ def race(line: str, stemk: Contender, peers: list[Contender], rounds: int) -> Re
             print(f"  ({peer.name} skipped {ours['layer']}: {reply['skipped'][:100]})")
     if not times:
         raise ValueError("no peer can do this layer")
-    close = [peer for peer in peers if times.get(peer.name, float("inf")) < OUT_OF_REACH * min(times.values())]
+    close = [
+        peer
+        for peer in peers
+        if times.get(peer.name, float("inf")) < OUT_OF_REACH * min(times.values())
+    ]
     for _ in range(rounds - 1):
         ours["seconds"] = min(ours["seconds"], stemk.ask(line)["seconds"])
         for peer in close:
             times[peer.name] = min(times[peer.name], peer.ask(line)["seconds"])
     floor = max(ours["flops"] / stemk.greeting["flops"], ours["bytes"] / stemk.greeting["bytes"])
-    return Result(ours["layer"], json.loads(line).get("count", 1), ours["variant"], floor, ours["seconds"], times)
+    return Result(
+        ours["layer"],
+        json.loads(line).get("count", 1),
+        ours["variant"],
+        floor,
+        ours["seconds"],
+        times,
+    )
 
 
 def duration(seconds: float) -> str:
@@ -88,7 +101,9 @@ def print_totals(name: str, results: list[Result]) -> None:
         part = [r for r in results if r.layer.startswith("conv") == is_conv]
         if not part:
             continue
-        ours, theirs, floor = (sum(r.count * getattr(r, key) for r in part) for key in ("ours", "theirs", "floor"))
+        ours, theirs, floor = (
+            sum(r.count * getattr(r, key) for r in part) for key in ("ours", "theirs", "floor")
+        )
         ratios = [r.theirs / r.ours for r in part]
         print(
             f"{name + ', ' + kind:44}{duration(ours)}{duration(theirs)}{theirs / ours:7.2f}x"
@@ -96,17 +111,34 @@ def print_totals(name: str, results: list[Result]) -> None:
         )
 
 
-def start(stack: contextlib.ExitStack, arguments: argparse.Namespace, threads: int) -> list[Contender]:
-    environment = {k: v for k, v in os.environ.items() if k not in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")}
+def start(
+    stack: contextlib.ExitStack, arguments: argparse.Namespace, threads: int
+) -> list[Contender]:
+    environment = {
+        k: v for k, v in os.environ.items() if k not in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
+    }
     # Peers that allocate their output should not pay for fresh pages on each call.
-    environment |= {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**32), "OMP_NUM_THREADS": str(threads)}
-    commands = {path.name.removeprefix("peer-"): [str(path)] for path in sorted(arguments.programs.glob("peer-*")) if path.is_file()}
-    commands |= {name: [sys.executable, str(HERE / "python_peer.py"), name] for name in ("onnxruntime", "pytorch")}
+    environment |= {
+        "MALLOC_MMAP_MAX_": "0",
+        "MALLOC_TRIM_THRESHOLD_": str(2**32),
+        "OMP_NUM_THREADS": str(threads),
+    }
+    commands = {
+        path.name.removeprefix("peer-"): [str(path)]
+        for path in sorted(arguments.programs.glob("peer-*"))
+        if path.is_file()
+    }
+    commands |= {
+        name: [sys.executable, str(HERE / "python_peer.py"), name]
+        for name in ("onnxruntime", "pytorch")
+    }
     contenders = []
     for name in ["stemk", *(arguments.peers or (name for name in commands if name != "stemk"))]:
         if name not in commands:
             sys.exit(f"unknown peer '{name}' (valid: {', '.join(commands)})")
-        contenders.append(Contender(name, [*commands[name], str(threads), arguments.layout], environment))
+        contenders.append(
+            Contender(name, [*commands[name], str(threads), arguments.layout], environment)
+        )
         stack.callback(contenders[-1].process.kill)
         print(f"{name}: {contenders[-1].greeting['version']}")
     return contenders
@@ -115,14 +147,19 @@ def start(stack: contextlib.ExitStack, arguments: argparse.Namespace, threads: i
 def race_list(path: Path, stemk: Contender, peers: list[Contender], rounds: int) -> list[Result]:
     print(f"\n{path.stem:44}{'stemk':>12}{'rival':>12}{'speed':>8}")
     results = []
-    for number, line in enumerate(path.read_text(encoding="utf-8-sig", errors="replace").split("\n"), 1):
+    for number, line in enumerate(
+        path.read_text(encoding="utf-8-sig", errors="replace").split("\n"), 1
+    ):
         if not line.strip():
             continue
         try:
             r = race(line + "\n", stemk, peers, rounds)
         except ValueError as error:
             sys.exit(f"{path}: line {number}: {error}")
-        print(f"{r.layer:44}{duration(r.ours)}{duration(r.theirs)}{r.theirs / r.ours:7.2f}x  {r.rival:12}{r.floor / r.ours:5.0%} of floor  {r.algorithm}", flush=True)
+        print(
+            f"{r.layer:44}{duration(r.ours)}{duration(r.theirs)}{r.theirs / r.ours:7.2f}x  {r.rival:12}{r.floor / r.ours:5.0%} of floor  {r.algorithm}",
+            flush=True,
+        )
         results.append(r)
     print_totals(path.stem, results)
     return results
@@ -137,10 +174,23 @@ def layer_list(name: str) -> Path:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="./run peers", description=__doc__)
-    parser.add_argument("lists", nargs="*", type=layer_list, default=[layer_list("htdemucs")], help="files, or names in bench/layers")
+    parser.add_argument(
+        "lists",
+        nargs="*",
+        type=layer_list,
+        default=[layer_list("htdemucs")],
+        help="files, or names in bench/layers",
+    )
     parser.add_argument("--programs", type=Path, required=True, help=argparse.SUPPRESS)
-    parser.add_argument("--threads", type=lambda text: [int(n) for n in text.split(",")], default=[1, 2], help="default: 1,2")
-    parser.add_argument("--layout", choices=["first", "last"], default="first", help="where the channels are")
+    parser.add_argument(
+        "--threads",
+        type=lambda text: [int(n) for n in text.split(",")],
+        default=[1, 2],
+        help="default: 1,2",
+    )
+    parser.add_argument(
+        "--layout", choices=["first", "last"], default="first", help="where the channels are"
+    )
     parser.add_argument("--peers", type=lambda text: text.split(","), help="default: all")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--json", type=Path, help="also write every time to this file")
@@ -151,10 +201,14 @@ def main() -> None:
         with contextlib.ExitStack() as stack:
             stemk, *peers = start(stack, arguments, threads)
             peak = stemk.greeting
-            print(f"{threads} thread(s), {peak['isa']}, channels {arguments.layout}: {peak['flops'] / 1e9:.0f} GFLOP/s peak, {peak['bytes'] / 1e9:.0f} GB/s copy")
+            print(
+                f"{threads} thread(s), {peak['isa']}, channels {arguments.layout}: {peak['flops'] / 1e9:.0f} GFLOP/s peak, {peak['bytes'] / 1e9:.0f} GB/s copy"
+            )
             for path in arguments.lists:
                 results = race_list(path, stemk, peers, arguments.rounds)
-                report.append({"list": path.stem, "threads": threads, "layers": [asdict(r) for r in results]})
+                report.append(
+                    {"list": path.stem, "threads": threads, "layers": [asdict(r) for r in results]}
+                )
                 if arguments.json:
                     arguments.json.write_text(json.dumps(report))
 

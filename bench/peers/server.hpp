@@ -30,29 +30,36 @@ inline double median_seconds(const std::function<void()>& run, double budget) {
   int calls = 1;
   while (seconds_for(calls) < 1e-4) calls *= 2;
   std::vector<double> samples;
-  for (double spent = 0; samples.size() < 3 || spent < budget; spent += samples.back()) samples.push_back(seconds_for(calls));
+  for (double spent = 0; samples.size() < 3 || spent < budget; spent += samples.back())
+    samples.push_back(seconds_for(calls));
   std::sort(samples.begin(), samples.end());
   return samples[samples.size() / 2] / calls;
 }
 
 inline Variant fastest_right_variant(const Workload& workload, std::vector<Variant> variants) {
   if (variants.empty()) throw std::runtime_error("not supported");
-  std::erase_if(variants, [&](const Variant& variant) { return !(workload.error_of(variant.run) < 2e-5); });
+  std::erase_if(variants,
+                [&](const Variant& variant) { return !(workload.error_of(variant.run) < 2e-5); });
   if (variants.empty()) throw std::runtime_error("wrong result");
   if (variants.size() == 1) return variants[0];
   std::vector<double> times(variants.size());
-  std::transform(variants.begin(), variants.end(), times.begin(), [](const Variant& v) { return median_seconds(v.run, 0.01); });
-  return variants[static_cast<std::size_t>(std::min_element(times.begin(), times.end()) - times.begin())];
+  std::transform(variants.begin(), variants.end(), times.begin(),
+                 [](const Variant& v) { return median_seconds(v.run, 0.01); });
+  return variants[static_cast<std::size_t>(std::min_element(times.begin(), times.end()) -
+                                           times.begin())];
 }
 
 struct Arguments {
   int threads;
   bool channels_last;
 
-  Arguments(int argc, char** argv) : threads(argc == 3 ? std::stoi(argv[1]) : 1), channels_last(argc == 3 && argv[2] == std::string_view("last")) {}
+  Arguments(int argc, char** argv)
+      : threads(argc == 3 ? std::stoi(argv[1]) : 1),
+        channels_last(argc == 3 && argv[2] == std::string_view("last")) {}
 };
 
-inline int serve(const Arguments& arguments, const nlohmann::json& greeting, const Contender& contender) {
+inline int serve(const Arguments& arguments, const nlohmann::json& greeting,
+                 const Contender& contender) {
   std::cout << greeting << std::endl;
   std::string prepared;
   std::unique_ptr<Workload> workload;
@@ -68,8 +75,11 @@ inline int serve(const Arguments& arguments, const nlohmann::json& greeting, con
         prepared = line;
       }
       const Layer& layer = workload->layer;
-      reply = {{"seconds", median_seconds(variant.run, 0.03)}, {"variant", variant.name}, {"layer", layer.description()},
-               {"flops", layer.flops()}, {"bytes", layer.bytes()}};
+      reply = {{"seconds", median_seconds(variant.run, 0.03)},
+               {"variant", variant.name},
+               {"layer", layer.description()},
+               {"flops", layer.flops()},
+               {"bytes", layer.bytes()}};
     } catch (const std::exception& error) {
       reply = {{"skipped", error.what()}};
     }

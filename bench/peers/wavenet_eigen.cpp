@@ -12,17 +12,29 @@ namespace {
 template <int Inputs, int Channels, int Outputs, bool Fixed>
 class EigenStack {
   template <int Rows, int Columns = Eigen::Dynamic>
-  using Matrix = Eigen::Matrix<float, Fixed ? Rows : Eigen::Dynamic, Fixed ? Columns : Eigen::Dynamic>;
+  using Matrix =
+      Eigen::Matrix<float, Fixed ? Rows : Eigen::Dynamic, Fixed ? Columns : Eigen::Dynamic>;
   using Vector = Eigen::Matrix<float, Fixed ? Channels : Eigen::Dynamic, 1>;
 
  public:
   EigenStack(const wavenet::StackWeights& weights, int block)
-      : state(Channels, block), skips(Channels, block), entry_(tap(weights.entry, Channels, Inputs)), head_(tap(weights.head, Outputs, Channels)), z_(Channels, block) {
+      : state(Channels, block),
+        skips(Channels, block),
+        entry_(tap(weights.entry, Channels, Inputs)),
+        head_(tap(weights.head, Outputs, Channels)),
+        z_(Channels, block) {
     for (const wavenet::LayerWeights& from : weights.layers) {
       const int history = 2 * from.dilation;
-      Layer layer{from.dilation, history, tap(from.conditioning, Channels, 1), tap(from.conv_bias, Channels, 1), tap(from.mix_bias, Channels, 1),
-                  tap(from.mix, Channels, Channels), {}, Matrix<Channels>::Zero(Channels, 2 * history + 4 * block)};
-      for (int i = 0; i < wavenet::kernel; ++i) layer.taps.emplace_back(tap(from.conv, Channels, Channels, i, wavenet::kernel));
+      Layer layer{from.dilation,
+                  history,
+                  tap(from.conditioning, Channels, 1),
+                  tap(from.conv_bias, Channels, 1),
+                  tap(from.mix_bias, Channels, 1),
+                  tap(from.mix, Channels, Channels),
+                  {},
+                  Matrix<Channels>::Zero(Channels, 2 * history + 4 * block)};
+      for (int i = 0; i < wavenet::kernel; ++i)
+        layer.taps.emplace_back(tap(from.conv, Channels, Channels, i, wavenet::kernel));
       layers_.push_back(layer);
     }
   }
@@ -38,9 +50,13 @@ class EigenStack {
         layer.position = history;
       }
       layer.past.middleCols(layer.position, frames) = state;
-      const auto term = [&](int i) { return product(layer.taps[static_cast<std::size_t>(i)], layer.past.middleCols(layer.position - history + i * layer.dilation, frames)); };
+      const auto term = [&](int i) {
+        return product(
+            layer.taps[static_cast<std::size_t>(i)],
+            layer.past.middleCols(layer.position - history + i * layer.dilation, frames));
+      };
       z_ = layer.conditioning.lazyProduct(audio).colwise() + layer.bias;
-      z_.noalias() += term(0) + term(1) + term(2);
+      for (int i = 0; i < wavenet::kernel; ++i) z_.noalias() += term(i);
       z_.array() = z_.array().tanh();
       skips += z_;
       state.colwise() += layer.mix_bias;
@@ -63,9 +79,11 @@ class EigenStack {
     Matrix<Channels> past;
   };
 
-  static Eigen::MatrixXf tap(const std::vector<float>& weights, int out, int in, int index = 0, int taps = 1) {
+  static Eigen::MatrixXf tap(const std::vector<float>& weights, int out, int in, int index = 0,
+                             int taps = 1) {
     using Stride = Eigen::Stride<Eigen::Dynamic, Eigen::Dynamic>;
-    return Eigen::Map<const Eigen::MatrixXf, 0, Stride>{weights.data() + index, out, in, Stride{taps, Eigen::Index{in} * taps}};
+    return Eigen::Map<const Eigen::MatrixXf, 0, Stride>{weights.data() + index, out, in,
+                                                        Stride{taps, Eigen::Index{in} * taps}};
   }
 
   template <class A, class B>
@@ -86,7 +104,8 @@ class EigenStack {
 template <bool Fixed>
 class EigenNetwork {
  public:
-  EigenNetwork(const std::vector<wavenet::StackWeights>& weights, int block) : first_(weights[0], block), second_(weights[1], block) {}
+  EigenNetwork(const std::vector<wavenet::StackWeights>& weights, int block)
+      : first_(weights[0], block), second_(weights[1], block) {}
 
   void process(const float* input, float* output, int frames) {
     const Eigen::Map<const Eigen::RowVectorXf> audio{input, frames};
@@ -109,13 +128,16 @@ void keep_best(wavenet::Timing& best, int block) {
 }
 
 bool agree(const std::vector<float>& a, const std::vector<float>& b) {
-  return Eigen::VectorXf::Map(a.data(), std::ssize(a)).isApprox(Eigen::VectorXf::Map(b.data(), std::ssize(b)), 1e-5F);
+  return Eigen::VectorXf::Map(a.data(), std::ssize(a))
+      .isApprox(Eigen::VectorXf::Map(b.data(), std::ssize(b)), 1e-5F);
 }
 
 }
 
 int main() {
-  std::cout << "Median us a block:\nblock    stemk   Eigen, sizes from the model   Eigen, sizes compiled in\n" << std::fixed << std::setprecision(2);
+  std::cout << "Median us a block:\nblock    stemk   Eigen, sizes from the model   Eigen, sizes "
+               "compiled in\n"
+            << std::fixed << std::setprecision(2);
   for (const int block : {32, 64, 256}) {
     wavenet::Timing ours{};
     wavenet::Timing dynamic{};
@@ -130,7 +152,8 @@ int main() {
       return 1;
     }
     std::cout << std::setw(5) << block << std::setw(9) << ours.median * 1e6;
-    for (const double theirs : {dynamic.median, fixed.median}) std::cout << std::setw(20) << theirs * 1e6 << " (" << theirs / ours.median << "x)";
+    for (const double theirs : {dynamic.median, fixed.median})
+      std::cout << std::setw(20) << theirs * 1e6 << " (" << theirs / ours.median << "x)";
     std::cout << '\n';
   }
 }

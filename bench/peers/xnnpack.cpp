@@ -8,8 +8,10 @@
 #include "server.hpp"
 
 // NOLINTBEGIN(readability-redundant-declaration)
-extern "C" xnn_status xnn_define_static_transpose(xnn_subgraph_t, size_t, const size_t*, uint32_t, uint32_t, uint32_t);
-extern "C" xnn_status xnn_define_batch_matrix_multiply(xnn_subgraph_t, uint32_t, uint32_t, uint32_t, uint32_t);
+extern "C" xnn_status xnn_define_static_transpose(xnn_subgraph_t, size_t, const size_t*, uint32_t,
+                                                  uint32_t, uint32_t);
+extern "C" xnn_status xnn_define_batch_matrix_multiply(xnn_subgraph_t, uint32_t, uint32_t, uint32_t,
+                                                       uint32_t);
 // NOLINTEND(readability-redundant-declaration)
 
 namespace {
@@ -30,14 +32,20 @@ class Graph {
     check(xnn_create_subgraph(3, 0, &subgraph));
     subgraph_ = {subgraph, xnn_delete_subgraph};
     const bench::Layer& layer = workload.layer;
-    const uint32_t bias = layer.bias ? tensor(workload.bias.shape(), workload.bias.data()) : XNN_INVALID_VALUE_ID;
+    const uint32_t bias =
+        layer.bias ? tensor(workload.bias.shape(), workload.bias.data()) : XNN_INVALID_VALUE_ID;
     if (layer.operation == Operation::Gemm) {
       const uint32_t a = external(layer.input, workload.input);
-      const uint32_t b = external(layer.trans_b ? workload.weight.transposed().shape() : layer.weight, workload.weight);
-      check(xnn_define_batch_matrix_multiply(subgraph, a, b, external(layer.output, workload.output), layer.trans_b ? XNN_FLAG_TRANSPOSE_WEIGHTS : 0));
+      const uint32_t b = external(
+          layer.trans_b ? workload.weight.transposed().shape() : layer.weight, workload.weight);
+      check(xnn_define_batch_matrix_multiply(subgraph, a, b,
+                                             external(layer.output, workload.output),
+                                             layer.trans_b ? XNN_FLAG_TRANSPOSE_WEIGHTS : 0));
     } else if (layer.operation == Operation::Linear) {
       const uint32_t x = external(layer.input, workload.input);
-      check(xnn_define_fully_connected(subgraph, -infinity, infinity, x, tensor(layer.weight, workload.weight.data()), bias, external(layer.output, workload.output), 0));
+      check(xnn_define_fully_connected(subgraph, -infinity, infinity, x,
+                                       tensor(layer.weight, workload.weight.data()), bias,
+                                       external(layer.output, workload.output), 0));
     } else {
       define_with_layout(bias);
     }
@@ -53,15 +61,19 @@ class Graph {
   static Shape planar(const Shape& s) { return s.rank() == 4 ? s : Shape{s[0], s[1], 1, s[2]}; }
   static Shape last(const Shape& s) { return {s[0], planar(s)[2], planar(s)[3], s[1]}; }
 
-  uint32_t tensor(const Shape& shape, const float* data = nullptr, uint32_t id = XNN_INVALID_VALUE_ID, uint32_t flags = 0) {
+  uint32_t tensor(const Shape& shape, const float* data = nullptr,
+                  uint32_t id = XNN_INVALID_VALUE_ID, uint32_t flags = 0) {
     const std::vector<size_t> dims(shape.begin(), shape.end());
-    check(xnn_define_tensor_value(subgraph_.get(), xnn_datatype_fp32, dims.size(), dims.data(), data, id, flags, &id));
+    check(xnn_define_tensor_value(subgraph_.get(), xnn_datatype_fp32, dims.size(), dims.data(),
+                                  data, id, flags, &id));
     return id;
   }
 
   uint32_t external(const Shape& shape, const stemk::View<float>& view) {
     externals_.push_back({static_cast<uint32_t>(externals_.size()), view.data()});
-    return tensor(shape, nullptr, externals_.back().id, &view == &work_.output ? XNN_VALUE_FLAG_EXTERNAL_OUTPUT : XNN_VALUE_FLAG_EXTERNAL_INPUT);
+    return tensor(
+        shape, nullptr, externals_.back().id,
+        &view == &work_.output ? XNN_VALUE_FLAG_EXTERNAL_OUTPUT : XNN_VALUE_FLAG_EXTERNAL_INPUT);
   }
 
   void define_with_layout(uint32_t bias) {
@@ -75,9 +87,11 @@ class Graph {
     const size_t to_first[] = {0, 3, 1, 2};
     const uint32_t x = tensor(last(layer.input));
     const uint32_t y = tensor(last(layer.output));
-    check(xnn_define_static_transpose(subgraph_.get(), 4, to_last, external(planar(layer.input), work_.input), x, 0));
+    check(xnn_define_static_transpose(subgraph_.get(), 4, to_last,
+                                      external(planar(layer.input), work_.input), x, 0));
     define_convolution(x, bias, y);
-    check(xnn_define_static_transpose(subgraph_.get(), 4, to_first, y, external(planar(layer.output), work_.output), 0));
+    check(xnn_define_static_transpose(subgraph_.get(), 4, to_first, y,
+                                      external(planar(layer.output), work_.output), 0));
   }
 
   void define_convolution(uint32_t x, uint32_t bias, uint32_t y) {
@@ -86,7 +100,8 @@ class Graph {
     const Shape kernel = planar(layer.weight);
     const auto in = static_cast<size_t>(layer.input[1] / layer.groups);
     const auto out = static_cast<size_t>(layer.output[1] / layer.groups);
-    const auto source = work_.weight.reshape({layer.groups, -1, kernel[1], kernel[2] * kernel[3]}).permute(transposed ? Shape{0, 2, 3, 1} : Shape{0, 1, 3, 2});
+    const auto source = work_.weight.reshape({layer.groups, -1, kernel[1], kernel[2] * kernel[3]})
+                            .permute(transposed ? Shape{0, 2, 3, 1} : Shape{0, 1, 3, 2});
     for (stemk::Index i = 0; i < source.layout().elements(); ++i) {
       filter_->push_back(stemk::detail::element(source, stemk::detail::unravel(i, source.shape())));
     }
@@ -95,14 +110,19 @@ class Graph {
 
     const int rank = layer.stride.rank();
     const auto u = [](stemk::Index value) { return static_cast<uint32_t>(value); };
-    const auto height = [&](const Shape& option, uint32_t none, int at = 0) { return rank == 2 ? u(option[at]) : none; };
+    const auto height = [&](const Shape& option, uint32_t none, int at = 0) {
+      return rank == 2 ? u(option[at]) : none;
+    };
     const auto define = [&](auto function, auto... extra) {
-      check(function(subgraph_.get(), height(layer.pad, 0), u(layer.pad.back()), height(layer.pad, 0, 2), u(layer.pad[rank - 1]), extra...,
-                     u(kernel[2]), u(kernel[3]), height(layer.stride, 1), u(layer.stride.back()), height(layer.dilation, 1),
-                     u(layer.dilation.back()), u(layer.groups), in, out, -infinity, infinity, x, w, bias, y, 0));
+      check(function(subgraph_.get(), height(layer.pad, 0), u(layer.pad.back()),
+                     height(layer.pad, 0, 2), u(layer.pad[rank - 1]), extra..., u(kernel[2]),
+                     u(kernel[3]), height(layer.stride, 1), u(layer.stride.back()),
+                     height(layer.dilation, 1), u(layer.dilation.back()), u(layer.groups), in, out,
+                     -infinity, infinity, x, w, bias, y, 0));
     };
     if (transposed) {
-      define(xnn_define_deconvolution_2d, height(layer.output_padding, 0), u(layer.output_padding.back()));
+      define(xnn_define_deconvolution_2d, height(layer.output_padding, 0),
+             u(layer.output_padding.back()));
     } else {
       define(xnn_define_convolution_2d);
     }
@@ -120,8 +140,10 @@ class Graph {
 int main(int argc, char** argv) {
   const bench::Arguments arguments{argc, argv};
   check(xnn_initialize(nullptr));
-  pthreadpool_t pool = arguments.threads > 1 ? pthreadpool_create(static_cast<size_t>(arguments.threads)) : nullptr;
-  return bench::serve(arguments, {{"version", PEER_VERSION}}, [&](const bench::Workload& workload) -> std::vector<bench::Variant> {
-    return {{"subgraph", Graph{workload, pool}}};
-  });
+  pthreadpool_t pool =
+      arguments.threads > 1 ? pthreadpool_create(static_cast<size_t>(arguments.threads)) : nullptr;
+  return bench::serve(arguments, {{"version", PEER_VERSION}},
+                      [&](const bench::Workload& workload) -> std::vector<bench::Variant> {
+                        return {{"subgraph", Graph{workload, pool}}};
+                      });
 }

@@ -1,4 +1,5 @@
-// The network on stemk. `process` is safe on an audio thread: it allocates nothing and takes no lock.
+// The network on stemk. `process` is safe on an audio thread: it allocates nothing and takes no
+// lock.
 #pragma once
 
 #include <algorithm>
@@ -11,13 +12,22 @@ namespace wavenet {
 class Stack {
  public:
   Stack(const stemk::Context& context, const StackWeights& weights, int most_frames)
-      : channels_(weights.channels), entry_(pointwise(context, weights.entry, {}, weights.inputs, most_frames)),
-        head_(pointwise(context, weights.head, {}, channels_, most_frames)), memory_(stemk::Shape{4, channels_, most_frames}.elements()) {
+      : channels_(weights.channels),
+        entry_(pointwise(context, weights.entry, {}, weights.inputs, most_frames)),
+        head_(pointwise(context, weights.head, {}, channels_, most_frames)),
+        memory_(stemk::Shape{4, channels_, most_frames}.elements() + line) {
     for (const LayerWeights& layer : weights.layers) {
-      layers_.push_back({pointwise(context, layer.conditioning, {}, 1, most_frames),
-                         {context, {1, channels_, most_frames}, {layer.conv, {channels_, channels_, kernel}}, {layer.conv_bias, {channels_}},
-                          {.padding = stemk::Padding::causal, .dilation = {layer.dilation}, .activation = stemk::Activation::tanh(), .realtime = true}},
-                         pointwise(context, layer.mix, {layer.mix_bias, {channels_}}, channels_, most_frames)});
+      layers_.push_back(
+          {pointwise(context, layer.conditioning, {}, 1, most_frames),
+           {context,
+            {1, channels_, most_frames},
+            {layer.conv, {channels_, channels_, kernel}},
+            {layer.conv_bias, {channels_}},
+            {.padding = stemk::Padding::causal,
+             .dilation = {layer.dilation},
+             .activation = stemk::Activation::tanh(),
+             .realtime = true}},
+           pointwise(context, layer.mix, {layer.mix_bias, {channels_}}, channels_, most_frames)});
     }
   }
 
@@ -25,7 +35,8 @@ class Stack {
   [[nodiscard]] stemk::View<float> state(int frames) { return block(0, frames); }
   [[nodiscard]] stemk::View<float> skips(int frames) { return block(1, frames); }
 
-  void process(const stemk::Context& context, const stemk::View<const float>& input, const stemk::View<const float>& audio, const stemk::View<float>& output) {
+  void process(const stemk::Context& context, const stemk::View<const float>& input,
+               const stemk::View<const float>& audio, const stemk::View<float>& output) {
     const auto frames = static_cast<int>(audio.shape()[2]);
     const stemk::View<float> x = state(frames);
     const stemk::View<float> sum = skips(frames);
@@ -46,17 +57,29 @@ class Stack {
   }
 
  private:
+  static constexpr std::size_t line = 16;
+
   struct Layer {
     stemk::Conv conditioning;
     stemk::ConvStream conv;
     stemk::Conv mix;
   };
 
-  static stemk::Conv pointwise(const stemk::Context& context, const std::vector<float>& weights, const stemk::View<const float>& bias, int inputs, int frames) {
-    return {context, {1, inputs, frames}, {weights, {std::ssize(weights) / inputs, inputs, 1}}, bias, {.realtime = true}};
+  static stemk::Conv pointwise(const stemk::Context& context, const std::vector<float>& weights,
+                               const stemk::View<const float>& bias, int inputs, int frames) {
+    return {context,
+            {1, inputs, frames},
+            {weights, {std::ssize(weights) / inputs, inputs, 1}},
+            bias,
+            {.realtime = true}};
   }
 
-  stemk::View<float> block(std::ptrdiff_t which, int frames) { return {memory_.data() + which * channels_ * frames, {1, channels_, frames}}; }
+  stemk::View<float> block(std::ptrdiff_t which, int frames) {
+    // Any pointer works, and one that begins a cache line is a little faster.
+    float* first = memory_.data() +
+                   (0 - reinterpret_cast<std::uintptr_t>(memory_.data())) / sizeof(float) % line;
+    return {first + which * channels_ * frames, {1, channels_, frames}};
+  }
 
   int channels_;
   stemk::Conv entry_;
@@ -67,7 +90,8 @@ class Stack {
 
 class Network {
  public:
-  Network(const std::vector<StackWeights>& weights, int most_frames) : first_(context_, weights[0], most_frames), second_(context_, weights[1], most_frames) {}
+  Network(const std::vector<StackWeights>& weights, int most_frames)
+      : first_(context_, weights[0], most_frames), second_(context_, weights[1], most_frames) {}
 
   void process(const float* input, float* output, int frames) {
     const stemk::View<const float> audio{input, {1, 1, frames}};

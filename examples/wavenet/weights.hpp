@@ -23,16 +23,19 @@ struct StackWeights {
 };
 
 inline std::vector<StackWeights> random_weights() {
-  std::minstd_rand random;  // NOLINT(cert-msc32-c,cert-msc51-cpp): the same network on every run.
+  std::minstd_rand random;  // NOLINT(cert-msc51-cpp): the same network on every run.
   const auto draw = [&](int out, int in) {
     std::vector<float> values(static_cast<std::size_t>(out) * static_cast<std::size_t>(in));
-    for (float& value : values) value = (static_cast<float>(random()) * 0x1p-30F - 1) / std::sqrt(static_cast<float>(in));
+    for (float& value : values)
+      value = (static_cast<float>(random()) * 0x1p-30F - 1) / std::sqrt(static_cast<float>(in));
     return values;
   };
   const auto stack = [&](int inputs, int channels, int outputs) {
-    StackWeights weights{inputs, channels, outputs, draw(channels, inputs), draw(outputs, channels), {}};
+    StackWeights weights{inputs, channels, outputs, draw(channels, inputs), draw(outputs, channels),
+                         {}};
     for (int layer = 0; layer < layers_a_stack; ++layer) {
-      weights.layers.push_back({1 << layer, draw(channels, 1), draw(channels, channels * kernel), draw(1, channels), draw(channels, channels), draw(1, channels)});
+      weights.layers.push_back({1 << layer, draw(channels, 1), draw(channels, channels * kernel),
+                                draw(1, channels), draw(channels, channels), draw(1, channels)});
     }
     return weights;
   };

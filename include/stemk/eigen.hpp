@@ -27,7 +27,9 @@ concept EigenTensor = requires(T& tensor) {
 /// A temporary that owns its elements would leave the view dangling. Maps and blocks own none.
 template <class T, class Plain = std::remove_cvref_t<T>>
 concept OwningTemporary = !std::is_lvalue_reference_v<T> &&
-    (EigenTensor<T> ? !requires { typename Plain::PointerType; } : requires { requires std::is_same_v<Plain, typename Plain::PlainObject>; });
+                          (EigenTensor<T> ? !requires { typename Plain::PointerType; } : requires {
+                            requires std::is_same_v<Plain, typename Plain::PlainObject>;
+                          });
 
 }
 
@@ -38,7 +40,8 @@ auto view(M&& matrix) {
   if constexpr (std::remove_cvref_t<M>::IsVectorAtCompileTime) {
     return View{matrix.data(), {matrix.size()}, {matrix.innerStride()}};
   } else {
-    return View{matrix.data(), {matrix.rows(), matrix.cols()}, {matrix.rowStride(), matrix.colStride()}};
+    return View{
+        matrix.data(), {matrix.rows(), matrix.cols()}, {matrix.rowStride(), matrix.colStride()}};
   }
 }
 
@@ -46,7 +49,8 @@ auto view(M&& matrix) {
 template <detail::EigenTensor T>
 auto view(T&& tensor) {
   static_assert(!detail::OwningTemporary<T>, "stemk::view of a temporary tensor would dangle");
-  constexpr bool row_major = static_cast<int>(std::remove_cvref_t<T>::Layout) == static_cast<int>(Eigen::RowMajor);
+  constexpr bool row_major =
+      static_cast<int>(std::remove_cvref_t<T>::Layout) == static_cast<int>(Eigen::RowMajor);
   const auto rank = static_cast<int>(tensor.rank());
   Shape stored;
   Shape order;

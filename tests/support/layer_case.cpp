@@ -4,7 +4,8 @@ namespace test {
 namespace {
 
 void add_random_axis(LayerCase& layer, Index longest, Random& random) {
-  const Index kernel = random.pick({1, 1, 2, 3, 3, 3, 4, 5, layer.input_shape.rank() == 2 ? 11 : 2});
+  const Index kernel =
+      random.pick({1, 1, 2, 3, 3, 3, 4, 5, layer.input_shape.rank() == 2 ? 11 : 2});
   const Index stride = random.pick({1, 1, 1, 2, 2, 3, 4, longest > 20 ? 9 : 1});
   const Index dilation = random.pick({1, 1, 1, 1, 2, 3, longest > 20 ? 20 : 2});
   const Index span = (kernel - 1) * dilation + 1;
@@ -12,11 +13,14 @@ void add_random_axis(LayerCase& layer, Index longest, Random& random) {
   const Index begin = random.between(0, most_padding);
   const Index end = random.between(0, most_padding);
   const Index length = random.between(1, longest);
-  layer.input_shape.push_back(layer.transposed ? std::max(length / stride, (begin + end) / stride + 2) : length + std::max<Index>(0, span - 1 - begin - end));
+  layer.input_shape.push_back(layer.transposed
+                                  ? std::max(length / stride, (begin + end) / stride + 2)
+                                  : length + std::max<Index>(0, span - 1 - begin - end));
   layer.weight_shape.push_back(kernel);
   layer.options.stride.push_back(stride);
   layer.options.dilation.push_back(dilation);
-  layer.options.output_padding.push_back(layer.transposed ? random.between(0, std::max(stride, dilation) - 1) : 0);
+  layer.options.output_padding.push_back(
+      layer.transposed ? random.between(0, std::max(stride, dilation) - 1) : 0);
   Shape padding;
   const int known = layer.options.padding.rank() / 2;
   for (int side = 0; side < 2; ++side) {
@@ -31,7 +35,9 @@ void add_random_axis(LayerCase& layer, Index longest, Random& random) {
 LayerCase LayerCase::random(Random& random, int rank) {
   if (rank == 0) rank = random.pick({1, 1, 1, 2, 2, 3});
   const Index groups = random.pick({1, 1, 1, 1, 2, 3, 19});
-  const Index most_channels = groups == 19 ? random.pick({1, 1, 2}) : random.pick({3, 9, rank == 3 ? 5 : 36 / static_cast<int>(groups)});
+  const Index most_channels =
+      groups == 19 ? random.pick({1, 1, 2})
+                   : random.pick({3, 9, rank == 3 ? 5 : 36 / static_cast<int>(groups)});
   const Index in = random.between(1, most_channels);
   const Index out = random.between(1, most_channels);
   LayerCase layer{.transposed = random.one_in(3)};
@@ -39,18 +45,27 @@ LayerCase LayerCase::random(Random& random, int rank) {
   layer.weight_shape = layer.transposed ? Shape{in * groups, out} : Shape{out * groups, in};
   layer.options.groups = groups;
   for (int axis = 1; axis <= rank; ++axis) {
-    add_random_axis(layer, rank == 1 ? random.pick({8, 70, 300}) : rank == 2 && axis == 2 ? random.pick({9, 40}) : 9 - rank, random);
+    add_random_axis(layer,
+                    rank == 1                ? random.pick({8, 70, 300})
+                    : rank == 2 && axis == 2 ? random.pick({9, 40})
+                                             : 9 - rank,
+                    random);
   }
   layer.fill(any_order(random), random);
-  layer.weights = Tensor::of(layer.weight_shape, random.one_in(4) ? Order::Scrambled : Order::Dense, random);
+  layer.weights =
+      Tensor::of(layer.weight_shape, random.one_in(4) ? Order::Scrambled : Order::Dense, random);
   layer.bias = random.one_in(4) ? Tensor{} : Tensor::of({out * groups}, Order::Scrambled, random);
   return layer;
 }
 
-LayerCase LayerCase::of(bool transposed, const Shape& input, const Shape& weights, Index stride, Index pad, Index dilation, Index groups) {
+LayerCase LayerCase::of(bool transposed, const Shape& input, const Shape& weights, Index stride,
+                        Index pad, Index dilation, Index groups) {
   const int rank = input.rank() - 2;
-  return {transposed, input, weights,
-          {Shape::filled(rank, stride), Shape::filled(2 * rank, pad), Shape::filled(rank, dilation), groups, Shape::filled(rank, 0)}};
+  return {transposed,
+          input,
+          weights,
+          {Shape::filled(rank, stride), Shape::filled(2 * rank, pad), Shape::filled(rank, dilation),
+           groups, Shape::filled(rank, 0)}};
 }
 
 LayerCase& LayerCase::fill(Order order, Random& random) {
@@ -66,13 +81,16 @@ stemk::Plan LayerCase::plan(const stemk::Context& context) const {
 
 stemk::ConvOptions LayerCase::conv_options() const {
   const stemk::ConvTransposeOptions& o = options;
-  return {o.stride, o.padding, o.dilation, o.groups, o.precision, o.activation, o.scale, o.realtime};
+  return {o.stride,    o.padding,    o.dilation, o.groups,
+          o.precision, o.activation, o.scale,    o.realtime};
 }
 
 std::string LayerCase::description() const {
-  return stemk::detail::concat(transposed ? "transposed " : "", "input ", input_shape, " strides ", input.strides(), " weights ", weight_shape,
-                               " stride ", options.stride, " padding ", options.padding, " dilation ", options.dilation,
-                               " groups ", options.groups, " output_padding ", options.output_padding);
+  return stemk::detail::concat(transposed ? "transposed " : "", "input ", input_shape, " strides ",
+                               input.strides(), " weights ", weight_shape, " stride ",
+                               options.stride, " padding ", options.padding, " dilation ",
+                               options.dilation, " groups ", options.groups, " output_padding ",
+                               options.output_padding);
 }
 
 Tensor run(const stemk::Plan& plan, const Tensor& input) {
@@ -83,13 +101,18 @@ Tensor run(const stemk::Plan& plan, const Tensor& input) {
   return output;
 }
 
-Order any_order(Random& random) { return random.pick({Order::Dense, Order::ChannelsLast, Order::Scrambled}); }
+Order any_order(Random& random) {
+  return random.pick({Order::Dense, Order::ChannelsLast, Order::Scrambled});
+}
 
 stemk::Activation any_activation(Random& random, bool allow_gate) {
   using stemk::Activation;
-  if (allow_gate && random.one_in(2)) return random.pick({Activation::glu(), Activation::gated_tanh()});
-  return random.pick({Activation{}, Activation::relu(), Activation::leaky_relu(0.2F), Activation::clamp(-0.5F, 2), Activation::elu(),
-                      Activation::gelu(), Activation::gelu_tanh(), Activation::silu(), Activation::tanh(), Activation::sigmoid()});
+  if (allow_gate && random.one_in(2))
+    return random.pick({Activation::glu(), Activation::gated_tanh()});
+  return random.pick({Activation{}, Activation::relu(), Activation::leaky_relu(0.2F),
+                      Activation::clamp(-0.5F, 2), Activation::elu(), Activation::gelu(),
+                      Activation::gelu_tanh(), Activation::silu(), Activation::tanh(),
+                      Activation::sigmoid()});
 }
 
 }

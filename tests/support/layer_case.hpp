@@ -21,14 +21,19 @@ struct LayerCase {
   /// Small, and with every option. A rank of 0 means any.
   static LayerCase random(Random& random, int rank = 0);
   /// With the same options on every axis, and no data yet.
-  static LayerCase of(bool transposed, const Shape& input, const Shape& weights, Index stride = 1, Index pad = 0, Index dilation = 1, Index groups = 1);
+  static LayerCase of(bool transposed, const Shape& input, const Shape& weights, Index stride = 1,
+                      Index pad = 0, Index dilation = 1, Index groups = 1);
 
   LayerCase& fill(Order order, Random& random);
 
-  [[nodiscard]] Index out_channels() const { return transposed ? weight_shape[1] * options.groups : weight_shape[0]; }
+  [[nodiscard]] Index out_channels() const {
+    return transposed ? weight_shape[1] * options.groups : weight_shape[0];
+  }
   [[nodiscard]] stemk::ConvOptions conv_options() const;
   [[nodiscard]] stemk::Plan plan(const stemk::Context& context) const;
-  [[nodiscard]] Expected expected() const { return reference_conv(transposed, input, weights, bias, options); }
+  [[nodiscard]] Expected expected() const {
+    return reference_conv(transposed, input, weights, bias, options);
+  }
   [[nodiscard]] std::string description() const;
 };
 

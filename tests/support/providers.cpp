@@ -4,7 +4,9 @@
 
 namespace test {
 
-TemporaryFolder::TemporaryFolder() : path_(std::filesystem::temp_directory_path() / ("stemk-test-" + std::to_string(std::random_device{}()))) {
+TemporaryFolder::TemporaryFolder()
+    : path_(std::filesystem::temp_directory_path() /
+            ("stemk-test-" + std::to_string(std::random_device{}()))) {
   std::filesystem::create_directories(path_);
 }
 
@@ -32,7 +34,8 @@ void for_each_provider(const std::function<void(const stemk::Context&)>& body) {
   for_each_isa(body);
   for (const stemk::EpKind kind : stemk::provider_order(stemk::Target::current())) {
     INFO("provider ", std::string(name(kind)));
-    if (kind != stemk::EpKind::Cpu && is_built_in(kind)) body(stemk::Context{isolated({.threads = 2, .force = kind})});
+    if (kind != stemk::EpKind::Cpu && is_built_in(kind))
+      body(stemk::Context{isolated({.threads = 2, .force = kind})});
   }
 }
 
@@ -54,7 +57,8 @@ void for_each_case(int count, const std::function<void(const stemk::Context&, in
 }
 
 std::string failure_of(const std::function<void()>& action) {
-  const std::array codes{"InvalidShape", "InvalidArgument", "TooLarge", "Overlap", "OutOfMemory", "InvalidSetting", "Unsupported", "ProviderFailed"};
+  const std::array codes{"InvalidShape", "InvalidArgument", "TooLarge",    "Overlap",
+                         "OutOfMemory",  "InvalidSetting",  "Unsupported", "ProviderFailed"};
   try {
     action();
   } catch (const stemk::Error& error) {

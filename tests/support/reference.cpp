@@ -18,18 +18,21 @@ std::size_t flat(const Shape& shape, const Shape& place) {
 /// The element of a view that broadcasts to where `place` is from.
 double broadcast_at(const View<const float>& view, const Shape& place) {
   Shape own = view.shape();
-  for (int axis = 0; axis < own.rank(); ++axis) own[axis] = own[axis] == 1 ? 0 : place[place.rank() - own.rank() + axis];
+  for (int axis = 0; axis < own.rank(); ++axis)
+    own[axis] = own[axis] == 1 ? 0 : place[place.rank() - own.rank() + axis];
   return at(view, own);
 }
 
-Shape conv_shape(bool transposed, const Shape& input, const Shape& weights, const stemk::ConvTransposeOptions& o) {
+Shape conv_shape(bool transposed, const Shape& input, const Shape& weights,
+                 const stemk::ConvTransposeOptions& o) {
   const int rank = input.rank() - 2;
   Shape shape{input[0], transposed ? weights[1] * o.groups : weights[0]};
   for (int i = 0; i < rank; ++i) {
     const Index span = o.dilation[i] * (weights[2 + i] - 1) + 1;
     const Index padding = o.padding[i] + o.padding[rank + i];
-    shape.push_back(transposed ? (input[2 + i] - 1) * o.stride[i] + span - padding + o.output_padding[i]
-                               : (input[2 + i] + padding - span) / o.stride[i] + 1);
+    shape.push_back(transposed
+                        ? (input[2 + i] - 1) * o.stride[i] + span - padding + o.output_padding[i]
+                        : (input[2 + i] + padding - span) / o.stride[i] + 1);
   }
   return shape;
 }
@@ -41,8 +44,8 @@ void Expected::add(const Shape& place, double term) {
   magnitudes[flat(shape, place)] += std::abs(term);
 }
 
-Expected reference_gemm(const View<const float>& a, const View<const float>& b, const View<const float>& c,
-                        const stemk::GemmOptions& options) {
+Expected reference_gemm(const View<const float>& a, const View<const float>& b,
+                        const View<const float>& c, const stemk::GemmOptions& options) {
   Expected expected{c.shape()};
   const int last = c.rank() - 1;
   for_each_place(c.shape(), [&](const Shape& place) {
@@ -57,10 +60,13 @@ Expected reference_gemm(const View<const float>& a, const View<const float>& b, 
   return expected;
 }
 
-Expected reference_conv(bool transposed, const View<const float>& input, const View<const float>& weights,
-                        const View<const float>& bias, const stemk::ConvTransposeOptions& options) {
+Expected reference_conv(bool transposed, const View<const float>& input,
+                        const View<const float>& weights, const View<const float>& bias,
+                        const stemk::ConvTransposeOptions& options) {
   Expected expected{conv_shape(transposed, input.shape(), weights.shape(), options)};
-  if (!bias.absent()) for_each_place(expected.shape, [&](const Shape& place) { expected.add(place, bias(place[1])); });
+  if (!bias.absent())
+    for_each_place(expected.shape,
+                   [&](const Shape& place) { expected.add(place, bias(place[1])); });
 
   // A tap joins each position of the coarse side, whose channels are the weights' first axis, to
   // one of the fine side. A transposed convolution only swaps which side is the input.
@@ -73,13 +79,15 @@ Expected reference_conv(bool transposed, const View<const float>& input, const V
     for_each_place(kernel, [&](Shape tap) {
       Shape to = from;
       for (int i = 0; i + 2 < to.rank(); ++i) {
-        to[2 + i] = from[2 + i] * options.stride[i] + tap[2 + i] * options.dilation[i] - options.padding[i];
+        to[2 + i] =
+            from[2 + i] * options.stride[i] + tap[2 + i] * options.dilation[i] - options.padding[i];
         if (to[2 + i] < 0 || to[2 + i] >= fine[2 + i]) return;
       }
       tap[0] = from[1];
       to[1] = from[1] / (coarse[1] / options.groups) * fine_per_group;
       for (; tap[1] < fine_per_group; ++tap[1], ++to[1]) {
-        expected.add(transposed ? to : from, double{at(weights, tap)} * at(input, transposed ? from : to));
+        expected.add(transposed ? to : from,
+                     double{at(weights, tap)} * at(input, transposed ? from : to));
       }
     });
   });
@@ -95,7 +103,9 @@ double reference_activation(const stemk::Activation& activation, double x, doubl
     case Kind::Clamp: return std::clamp<double>(x, activation.first, activation.second);
     case Kind::Elu: return x < 0 ? activation.first * std::expm1(x) : x;
     case Kind::Gelu: return times(x, std::erfc(-x / std::numbers::sqrt2) / 2);
-    case Kind::GeluTanh: return times(x, (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x))) / 2);
+    case Kind::GeluTanh:
+      return times(
+          x, (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x))) / 2);
     case Kind::Silu: return times(x, sigmoid(x));
     case Kind::Tanh: return std::tanh(x);
     case Kind::Sigmoid: return sigmoid(x);
@@ -107,7 +117,10 @@ double reference_activation(const stemk::Activation& activation, double x, doubl
 
 Expected reference_fused(const Expected& sums, const Fused& steps) {
   Expected before = sums;
-  if (!steps.addend.absent()) for_each_place(sums.shape, [&](const Shape& place) { before.add(place, broadcast_at(steps.addend, place)); });
+  if (!steps.addend.absent())
+    for_each_place(sums.shape, [&](const Shape& place) {
+      before.add(place, broadcast_at(steps.addend, place));
+    });
   const int channel = steps.channel_axis;
   Shape shape = sums.shape;
   if (steps.activation.is_gate()) shape[channel] /= 2;
@@ -118,8 +131,10 @@ Expected reference_fused(const Expected& sums, const Fused& steps) {
     const std::size_t value = flat(sums.shape, place);
     const std::size_t gate = flat(sums.shape, gate_place);
     const double scale = steps.scale.absent() ? 1 : steps.scale(place[channel]);
-    after.add(place, scale * reference_activation(steps.activation, before.values[value], before.values[gate]));
-    after.magnitudes[flat(shape, place)] += before.magnitudes[value] + before.magnitudes[gate] * (1 + std::abs(before.values[value]));
+    after.add(place, scale * reference_activation(steps.activation, before.values[value],
+                                                  before.values[gate]));
+    after.magnitudes[flat(shape, place)] +=
+        before.magnitudes[value] + before.magnitudes[gate] * (1 + std::abs(before.values[value]));
     if (!steps.residual.absent()) after.add(place, broadcast_at(steps.residual, place));
   });
   return after;
@@ -142,9 +157,12 @@ void check_result(const Tensor& result, const Expected& expected) {
   double loudest = 0;
   for (const double magnitude : expected.magnitudes) loudest = std::max(loudest, magnitude);
   std::size_t first_wrong = 0;
-  while (first_wrong < values.size() && std::abs(values[first_wrong] - expected.values[first_wrong]) <= 4e-6 * loudest) ++first_wrong;
+  while (first_wrong < values.size() &&
+         std::abs(values[first_wrong] - expected.values[first_wrong]) <= 4e-6 * loudest)
+    ++first_wrong;
   if (first_wrong < values.size()) {
-    FAIL("element ", first_wrong, " of ", to_string(result.shape()), " is ", values[first_wrong], ", not ", expected.values[first_wrong]);
+    FAIL("element ", first_wrong, " of ", to_string(result.shape()), " is ", values[first_wrong],
+         ", not ", expected.values[first_wrong]);
   }
   CHECK(result.gaps_intact());
 }

@@ -13,16 +13,18 @@ struct Expected {
   std::vector<double> values;
   std::vector<double> magnitudes;  ///< For each value, the sum of its terms' absolute values.
 
-  explicit Expected(const Shape& of) : shape(of), values(of.elements()), magnitudes(of.elements()) {}
+  explicit Expected(const Shape& of)
+      : shape(of), values(of.elements()), magnitudes(of.elements()) {}
   void add(const Shape& place, double term);
 };
 
-Expected reference_gemm(const View<const float>& a, const View<const float>& b, const View<const float>& c,
-                        const stemk::GemmOptions& options);
+Expected reference_gemm(const View<const float>& a, const View<const float>& b,
+                        const View<const float>& c, const stemk::GemmOptions& options);
 
 /// Needs one entry an axis in each option, and two in the padding. Ignores the fused steps.
-Expected reference_conv(bool transposed, const View<const float>& input, const View<const float>& weights,
-                        const View<const float>& bias, const stemk::ConvTransposeOptions& options);
+Expected reference_conv(bool transposed, const View<const float>& input,
+                        const View<const float>& weights, const View<const float>& bias,
+                        const stemk::ConvTransposeOptions& options);
 
 double reference_activation(const stemk::Activation& activation, double x, double gate);
 

@@ -20,7 +20,8 @@ constexpr std::uint32_t untouched = 0x7fc0dead;
 std::size_t page_size() { return 4096; }
 
 std::shared_ptr<float> guarded_pages(std::size_t bytes) {
-  auto* base = static_cast<char*>(VirtualAlloc(nullptr, bytes + 2 * page_size(), MEM_RESERVE, PAGE_NOACCESS));
+  auto* base = static_cast<char*>(
+      VirtualAlloc(nullptr, bytes + 2 * page_size(), MEM_RESERVE, PAGE_NOACCESS));
   void* usable = VirtualAlloc(base + page_size(), bytes, MEM_COMMIT, PAGE_READWRITE);
   if (usable == nullptr) throw std::bad_alloc();
   return {static_cast<float*>(usable), [base](float*) { VirtualFree(base, 0, MEM_RELEASE); }};
@@ -32,7 +33,8 @@ std::shared_ptr<float> guarded_pages(std::size_t bytes) {
   const std::size_t total = bytes + 2 * page_size();
   void* base = mmap(nullptr, total, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   void* usable = static_cast<char*>(base) + page_size();
-  if (base == MAP_FAILED || mprotect(usable, bytes, PROT_READ | PROT_WRITE) != 0) throw std::bad_alloc();
+  if (base == MAP_FAILED || mprotect(usable, bytes, PROT_READ | PROT_WRITE) != 0)
+    throw std::bad_alloc();
   return {static_cast<float*>(usable), [base, total](float*) { munmap(base, total); }};
 }
 #endif
@@ -45,7 +47,8 @@ Layout make_layout(const Shape& shape, Order order, Random& random) {
   std::vector<int> axes(shape.size());
   std::iota(axes.rbegin(), axes.rend(), 0);
   for (std::size_t i = 1; i < axes.size(); ++i) {
-    if (random.one_in(2)) std::swap(axes[i], *(axes.begin() + random.between(0, static_cast<Index>(i))));
+    if (random.one_in(2))
+      std::swap(axes[i], *(axes.begin() + random.between(0, static_cast<Index>(i))));
   }
   Shape strides = shape;
   Index stride = random.one_in(4) ? 2 : 1;
@@ -62,7 +65,8 @@ Tensor::Tensor(const Layout& layout, Random& random) {
   pages_ = guarded_pages(static_cast<std::size_t>(floats_) * sizeof(float));
   std::fill_n(pages_.get(), floats_, std::bit_cast<float>(untouched));
   float* lowest = pages_.get() + (random.one_in(3) ? 0 : floats_ - used);
-  static_cast<View<float>&>(*this) = {layout.elements() > 0 ? lowest - layout.lowest() : nullptr, layout};
+  static_cast<View<float>&>(*this) = {layout.elements() > 0 ? lowest - layout.lowest() : nullptr,
+                                      layout};
 }
 
 Tensor Tensor::of(const Shape& shape, Order order, Random& random) {
@@ -80,15 +84,17 @@ std::vector<float> Tensor::values() const {
 
 bool Tensor::gaps_intact() const {
   const auto written = [](const float* first, Index count) {
-    return std::count_if(first, first + count, [](float x) { return std::bit_cast<std::uint32_t>(x) != untouched; });
+    return std::count_if(first, first + count,
+                         [](float x) { return std::bit_cast<std::uint32_t>(x) != untouched; });
   };
   const std::vector<float> inside = values();
   return written(pages_.get(), floats_) == written(inside.data(), std::ssize(inside));
 }
 
 bool same_bits(const std::vector<float>& a, const std::vector<float>& b) {
-  return std::equal(a.begin(), a.end(), b.begin(), b.end(),
-                    [](float x, float y) { return std::bit_cast<std::uint32_t>(x) == std::bit_cast<std::uint32_t>(y); });
+  return std::equal(a.begin(), a.end(), b.begin(), b.end(), [](float x, float y) {
+    return std::bit_cast<std::uint32_t>(x) == std::bit_cast<std::uint32_t>(y);
+  });
 }
 
 }

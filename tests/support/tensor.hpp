@@ -19,7 +19,9 @@ class Random {
  public:
   explicit Random(int seed) : engine_(static_cast<std::uint64_t>(seed)) {}
 
-  Index between(Index low, Index high) { return low + static_cast<Index>(engine_() % static_cast<std::uint64_t>(high - low + 1)); }
+  Index between(Index low, Index high) {
+    return low + static_cast<Index>(engine_() % static_cast<std::uint64_t>(high - low + 1));
+  }
   bool one_in(Index n) { return between(1, n) == 1; }
   /// Uniform in [-1, 1).
   float value() { return static_cast<float>(engine_() >> 40) * 0x1p-23F - 1; }
@@ -46,7 +48,8 @@ void for_each_place(const Shape& shape, Visit visit) {
   Shape place = Shape::filled(shape.rank(), 0);
   for (std::size_t left = shape.elements(); left > 0; --left) {
     visit(std::as_const(place));
-    for (int axis = shape.rank() - 1; axis >= 0 && ++place[axis] == shape[axis]; --axis) place[axis] = 0;
+    for (int axis = shape.rank() - 1; axis >= 0 && ++place[axis] == shape[axis]; --axis)
+      place[axis] = 0;
   }
 }
 

@@ -24,13 +24,15 @@ inline const char* exceeds_32_bits(const LayerProblem& problem) {
   for (int i = 0; i < problem.spatial_rank(); ++i) {
     const AxisGeometry& axis = problem.axis(i);
     const Index length = std::max(problem.input.shape()[2 + i], problem.output.shape()[2 + i]);
-    padded = capped_product(padded, capped_sum(length, axis.span() + axis.stride + std::max(axis.pad_begin, axis.pad_end)));
+    padded = capped_product(padded, capped_sum(length, axis.span() + axis.stride +
+                                                           std::max(axis.pad_begin, axis.pad_end)));
   }
   return padded >= Index{1} << 29 ? "a padded tensor has 2^29 elements or more" : nullptr;
 }
 
 inline const char* exceeds_32_bits(const GemmCall& call) {
-  const Index largest = std::max({call.a.layout().elements(), call.b.layout().elements(), call.c.layout().elements()});
+  const Index largest = std::max(
+      {call.a.layout().elements(), call.b.layout().elements(), call.c.layout().elements()});
   return largest >= Index{1} << 29 ? "a tensor has 2^29 elements or more" : nullptr;
 }
 
@@ -43,7 +45,8 @@ class RecentShapes {
   void with(const Key& key, const Make& make, const Use& use) {
     std::list<Entry> mine;
     std::unique_lock lock{mutex_};
-    const auto found = std::find_if(idle_.begin(), idle_.end(), [&](const Entry& entry) { return entry.key == key; });
+    const auto found = std::find_if(idle_.begin(), idle_.end(),
+                                    [&](const Entry& entry) { return entry.key == key; });
     if (found != idle_.end()) mine.splice(mine.end(), idle_, found);
     lock.unlock();
     if (mine.empty()) mine.push_back({key, make()});

@@ -53,7 +53,8 @@ class AnyBackend {
   virtual const char* declines(const GemmCall& call) = 0;
   virtual const char* declines(const LayerProblem& problem) = 0;
   virtual void gemm(const GemmCall& call, ScratchPool& scratch, Workers& workers) = 0;
-  virtual std::unique_ptr<LayerKernel> plan(const LayerProblem& problem, const LayerWeights& weights) = 0;
+  virtual std::unique_ptr<LayerKernel> plan(const LayerProblem& problem,
+                                            const LayerWeights& weights) = 0;
 };
 
 namespace detail {
@@ -67,8 +68,11 @@ class Erased final : public AnyBackend {
   BackendInfo info() override { return backend_.info(); }
   const char* declines(const GemmCall& call) override { return backend_.declines(call); }
   const char* declines(const LayerProblem& problem) override { return backend_.declines(problem); }
-  void gemm(const GemmCall& call, ScratchPool& scratch, Workers& workers) override { backend_.gemm(call, scratch, workers); }
-  std::unique_ptr<LayerKernel> plan(const LayerProblem& problem, const LayerWeights& weights) override {
+  void gemm(const GemmCall& call, ScratchPool& scratch, Workers& workers) override {
+    backend_.gemm(call, scratch, workers);
+  }
+  std::unique_ptr<LayerKernel> plan(const LayerProblem& problem,
+                                    const LayerWeights& weights) override {
     return backend_.plan(problem, weights);
   }
 
@@ -89,7 +93,8 @@ struct NamedBackend {
 /// Names a backend, which is created as `B(setup, arguments...)` when it is first wanted.
 template <Backend B, class... Arguments>
 NamedBackend named_backend(std::string name, Arguments... arguments) {
-  return {std::move(name), [arguments...](const BackendSetup& setup) -> std::unique_ptr<AnyBackend> {
+  return {std::move(name),
+          [arguments...](const BackendSetup& setup) -> std::unique_ptr<AnyBackend> {
             return std::make_unique<detail::Erased<B>>(setup, arguments...);
           }};
 }

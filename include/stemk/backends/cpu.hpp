@@ -23,9 +23,11 @@ class CpuBackend {
     cpu::gemm(machine_, call, scratch, workers);
   }
 
-  [[nodiscard]] std::unique_ptr<LayerKernel> plan(const LayerProblem& problem, const LayerWeights& weights) const {
+  [[nodiscard]] std::unique_ptr<LayerKernel> plan(const LayerProblem& problem,
+                                                  const LayerWeights& weights) const {
     // Waking another thread is a system call, so a real-time plan runs on the caller's alone.
-    return cpu::plan_layer(problem, weights, {machine_.isa, machine_.caches, problem.realtime ? 1 : machine_.threads});
+    return cpu::plan_layer(
+        problem, weights, {machine_.isa, machine_.caches, problem.realtime ? 1 : machine_.threads});
   }
 
  private:

@@ -25,21 +25,28 @@ template <class Use>
 void with_map(Matrix<const float> matrix, Index rows, Index columns, const Use& use) {
   using Stride = Eigen::OuterStride<>;
   if (matrix.column == 1 || (columns == 1 && matrix.row != 1)) {
-    use(Eigen::Map<const Dense<Eigen::RowMajor>, 0, Stride>{matrix.data, rows, columns, Stride{matrix.row}});
+    use(Eigen::Map<const Dense<Eigen::RowMajor>, 0, Stride>{matrix.data, rows, columns,
+                                                            Stride{matrix.row}});
   } else {
-    use(Eigen::Map<const Dense<Eigen::ColMajor>, 0, Stride>{matrix.data, rows, columns, Stride{matrix.column}});
+    use(Eigen::Map<const Dense<Eigen::ColMajor>, 0, Stride>{matrix.data, rows, columns,
+                                                            Stride{matrix.column}});
   }
 }
 
 /// `c = a * b`, or `c += a * b`, on this thread. Returns false if Eigen runs out of memory.
-inline bool multiply(Index m, Index n, Index k, Matrix<const float> a, Matrix<const float> b, Matrix<float> c, bool accumulate) try {
-  if (c.column != 1 && n > 1) return multiply(n, m, k, b.transposed(), a.transposed(), c.transposed(), accumulate);
+inline bool multiply(Index m, Index n, Index k, Matrix<const float> a, Matrix<const float> b,
+                     Matrix<float> c, bool accumulate) try {
+  if (c.column != 1 && n > 1)
+    return multiply(n, m, k, b.transposed(), a.transposed(), c.transposed(), accumulate);
 #ifdef _OPENMP
   const OpenMpThreads alone{1};
 #endif
-  Eigen::Map<Dense<Eigen::RowMajor>, 0, Eigen::OuterStride<>> result{c.data, m, n, Eigen::OuterStride<>{c.row}};
+  Eigen::Map<Dense<Eigen::RowMajor>, 0, Eigen::OuterStride<>> result{c.data, m, n,
+                                                                     Eigen::OuterStride<>{c.row}};
   if (!accumulate) result.setZero();
-  with_map(a, m, k, [&](const auto& left) { with_map(b, k, n, [&](const auto& right) { result.noalias() += left * right; }); });
+  with_map(a, m, k, [&](const auto& left) {
+    with_map(b, k, n, [&](const auto& right) { result.noalias() += left * right; });
+  });
   return true;
 } catch (const std::bad_alloc&) {
   return false;
@@ -48,31 +55,42 @@ inline bool multiply(Index m, Index n, Index k, Matrix<const float> a, Matrix<co
 /// For each tile: lays the taps' inputs out as one matrix, and multiplies the weights by it.
 class TileProducts final : public cpu::Method {
  public:
-  TileProducts(const cpu::Geometry& geometry, const LayerWeights& constants, const cpu::Machine& machine, int threads)
+  TileProducts(const cpu::Geometry& geometry, const LayerWeights& constants,
+               const cpu::Machine& machine, int threads)
       : isa_(machine.isa), depth_(geometry.problem.in_per_group()) {
     const LayerProblem& problem = geometry.problem;
-    const cpu::TileRules rules{problem.channels_last ? cpu::Lanes::Channels : cpu::Lanes::Positions};
+    const cpu::TileRules rules{problem.channels_last ? cpu::Lanes::Channels
+                                                     : cpu::Lanes::Positions};
     const Index reduction = depth_ * problem.taps();
-    // Eigen packs the weights for each product, so tiles are as large as the last cache level allows.
-    const Index most = std::clamp<Index>(machine.caches.last / 8 / (reduction + problem.out_per_group() * cpu::volume(geometry.phases)), 16, 4096);
-    const cpu::Coord tile = cpu::tile_of(geometry, rules, std::min(most, ceil_div(cpu::volume(geometry.planned), threads)));
+    // Eigen packs the weights for each product, so tiles are as large as the last cache level
+    // allows.
+    const Index most =
+        std::clamp<Index>(machine.caches.last / 8 /
+                              (reduction + problem.out_per_group() * cpu::volume(geometry.phases)),
+                          16, 4096);
+    const cpu::Coord tile = cpu::tile_of(
+        geometry, rules, std::min(most, ceil_div(cpu::volume(geometry.planned), threads)));
     name = "products by tile";
     tiling = cpu::make_tiling(geometry, rules, tile, problem.out_per_group(), isa_);
     reads_in_place = true;
     work_size = (reduction + tiling.block * cpu::volume(geometry.phases)) * cpu::volume(tile);
-    if (std::max({work_size, tiling.input.size, tiling.output.size}) > Index{1} << 26) throw Error(ErrorCode::Unsupported, "its tiles would be too large");
+    if (std::max({work_size, tiling.input.size, tiling.output.size}) > Index{1} << 26)
+      throw Error(ErrorCode::Unsupported, "its tiles would be too large");
 
     const cpu::WeightReader weights{geometry, constants};
     for (const cpu::PhaseSet& phases : cpu::phase_sets(geometry, weights, true)) {
       Set& set = sets_.emplace_back(Set{phases.first, phases.count * tiling.block, {}, {}, {}});
-      for (const cpu::Coord& offset : phases.offsets) set.inputs.push_back(cpu::locate(geometry, tiling.input, offset));
+      for (const cpu::Coord& offset : phases.offsets)
+        set.inputs.push_back(cpu::locate(geometry, tiling.input, offset));
       for (Index filter = 0; filter < set.filters * problem.groups; ++filter) {
         const Index out = filter / set.filters * tiling.block + filter % tiling.block;
         const std::size_t phase = to_size(filter % set.filters / tiling.block);
         set.bias.push_back(weights.bias(out));
         for (std::size_t tap = 0; tap < set.inputs.size(); ++tap) {
-          const float* first = weights.filter(out) + phases.weights[phase * set.inputs.size() + tap];
-          for (Index in = 0; in < depth_; ++in) set.weights.push_back(first[in * weights.channel_stride()]);
+          const float* first =
+              weights.filter(out) + phases.weights[phase * set.inputs.size() + tap];
+          for (Index in = 0; in < depth_; ++in)
+            set.weights.push_back(first[in * weights.channel_stride()]);
         }
       }
     }
@@ -85,11 +103,18 @@ class TileProducts final : public cpu::Method {
       const Index first_filter = static_cast<Index>(task.block) * set.filters;
       float* const output = task.output.data + set.first * tiling.block * task.output.channel;
       const std::optional<Index> spacing = even_spacing(task.extent, task.output.pitch);
-      const Matrix<float> sums = spacing ? Matrix<float>{output, task.output.channel, *spacing} : dense(task.work + reduction * positions, set.filters, positions);
-      cpu::Loops{{set.filters, 1, sums.row}, {positions, 0, sums.column}}.copy(isa_, set.bias.data() + first_filter, sums.data);
-      const Matrix<const float> filters{set.weights.data() + first_filter * reduction, reduction, 1};
-      if (reduction > 0 && !multiply(set.filters, positions, reduction, filters, columns(set, task), sums, true)) exhausted = true;
-      if (!spacing) loops(task.extent, set.filters, sums, task.output, false).copy(isa_, sums.data, output);
+      const Matrix<float> sums =
+          spacing ? Matrix<float>{output, task.output.channel, *spacing}
+                  : dense(task.work + reduction * positions, set.filters, positions);
+      cpu::Loops{{set.filters, 1, sums.row}, {positions, 0, sums.column}}.copy(
+          isa_, set.bias.data() + first_filter, sums.data);
+      const Matrix<const float> filters{set.weights.data() + first_filter * reduction, reduction,
+                                        1};
+      if (reduction > 0 &&
+          !multiply(set.filters, positions, reduction, filters, columns(set, task), sums, true))
+        exhausted = true;
+      if (!spacing)
+        loops(task.extent, set.filters, sums, task.output, false).copy(isa_, sums.data, output);
     }
   }
 
@@ -106,7 +131,8 @@ class TileProducts final : public cpu::Method {
   };
 
   [[nodiscard]] Matrix<float> dense(float* data, Index channels, Index positions) const {
-    return tiling.lanes == cpu::Lanes::Channels ? Matrix<float>{data, 1, channels} : Matrix<float>{data, positions, 1};
+    return tiling.lanes == cpu::Lanes::Channels ? Matrix<float>{data, 1, channels}
+                                                : Matrix<float>{data, positions, 1};
   }
 
   /// The stride of a tile's positions, if they have just one.
@@ -119,22 +145,29 @@ class TileProducts final : public cpu::Method {
   }
 
   template <class T>
-  static cpu::Loops loops(const cpu::Coord& extent, Index channels, Matrix<float> matrix, const cpu::Patch<T>& patch, bool into_matrix) {
+  static cpu::Loops loops(const cpu::Coord& extent, Index channels, Matrix<float> matrix,
+                          const cpu::Patch<T>& patch, bool into_matrix) {
     cpu::Loops result;
     const auto add = [&](Index size, Index in_patch, Index in_matrix) {
-      result.add(into_matrix ? cpu::Loop{size, in_patch, in_matrix} : cpu::Loop{size, in_matrix, in_patch});
+      result.add(into_matrix ? cpu::Loop{size, in_patch, in_matrix}
+                             : cpu::Loop{size, in_matrix, in_patch});
     };
     add(channels, patch.channel, matrix.row);
-    for (std::size_t a = cpu::axis_count; a-- > 0; matrix.column *= extent[a]) add(extent[a], patch.pitch[a], matrix.column);
+    for (std::size_t a = cpu::axis_count; a-- > 0; matrix.column *= extent[a])
+      add(extent[a], patch.pitch[a], matrix.column);
     return result;
   }
 
   [[nodiscard]] Matrix<const float> columns(const Set& set, const cpu::Task& task) const {
     const std::optional<Index> spacing = even_spacing(task.extent, task.input.pitch);
-    if (set.inputs.size() == 1 && spacing) return {task.input.data + set.inputs[0].in(task.input), task.input.channel, *spacing};
-    const Matrix<float> all = dense(task.work, std::ssize(set.inputs) * depth_, cpu::volume(task.extent));
+    if (set.inputs.size() == 1 && spacing)
+      return {task.input.data + set.inputs[0].in(task.input), task.input.channel, *spacing};
+    const Matrix<float> all =
+        dense(task.work, std::ssize(set.inputs) * depth_, cpu::volume(task.extent));
     for (Index tap = 0; tap < std::ssize(set.inputs); ++tap) {
-      loops(task.extent, depth_, all, task.input, true).copy(isa_, task.input.data + set.inputs[to_size(tap)].in(task.input), all.from(tap * depth_, 0).data);
+      loops(task.extent, depth_, all, task.input, true)
+          .copy(isa_, task.input.data + set.inputs[to_size(tap)].in(task.input),
+                all.from(tap * depth_, 0).data);
     }
     return {all.data, all.row, all.column};
   }
@@ -146,8 +179,11 @@ class TileProducts final : public cpu::Method {
 
 class Layer final : public LayerKernel {
  public:
-  Layer(const cpu::Geometry& geometry, const LayerWeights& constants, const cpu::Machine& machine, std::unique_ptr<TileProducts> products)
-      : exhausted_(products->exhausted), tiles_(geometry, constants, machine, std::move(products), machine.cycles_for(geometry.multiply_adds())) {}
+  Layer(const cpu::Geometry& geometry, const LayerWeights& constants, const cpu::Machine& machine,
+        std::unique_ptr<TileProducts> products)
+      : exhausted_(products->exhausted),
+        tiles_(geometry, constants, machine, std::move(products),
+               machine.cycles_for(geometry.multiply_adds())) {}
 
   [[nodiscard]] std::string algorithm() const override { return tiles_.algorithm(); }
   [[nodiscard]] Index scratch_size() const override { return tiles_.scratch_size(); }
@@ -172,7 +208,8 @@ class EigenBackend {
 #if EIGEN_MAJOR_VERSION >= 5
     const std::string version = EIGEN_VERSION_STRING;
 #else
-    const std::string version = concat(EIGEN_WORLD_VERSION, ".", EIGEN_MAJOR_VERSION, ".", EIGEN_MINOR_VERSION);
+    const std::string version =
+        concat(EIGEN_WORLD_VERSION, ".", EIGEN_MAJOR_VERSION, ".", EIGEN_MINOR_VERSION);
 #endif
     return {.version = concat(version, " (", Eigen::SimdInstructionSetsInUse(), ")")};
   }
@@ -184,32 +221,41 @@ class EigenBackend {
   }
 
   void gemm(const GemmCall& call, ScratchPool& /*scratch*/, Workers& workers) const {
-    const int threads = machine_.threads_for(machine_.cycles_for(cpu::real(call.c.layout().elements()) * cpu::real(call.k)));
+    const int threads = machine_.threads_for(
+        machine_.cycles_for(cpu::real(call.c.layout().elements()) * cpu::real(call.k)));
     const Index pieces = threads / std::gcd(call.batches, Index{threads});
     const bool by_rows = call.m >= call.n;
     const Index length = by_rows ? call.m : call.n;
     std::atomic<bool> exhausted{false};
-    cpu::share_out(workers, threads, call.batches * pieces, [&](int /*worker*/, Index begin, Index end) {
-      for (Index task = begin; task < end; ++task) {
-        const Index item = task / pieces;
-        const Index first = task % pieces * length / pieces;
-        const Index count = (task % pieces + 1) * length / pieces - first;
-        const Index row = by_rows ? first : 0;
-        const Index column = by_rows ? 0 : first;
-        if (count > 0 && !eigen::multiply(by_rows ? count : call.m, by_rows ? call.n : count, call.k, call.matrix(call.a, item).from(row, 0),
-                                          call.matrix(call.b, item).from(0, column), call.matrix(call.c, item).from(row, column), false)) {
-          exhausted = true;
-        }
-      }
-    });
+    cpu::share_out(
+        workers, threads, call.batches * pieces, [&](int /*worker*/, Index begin, Index end) {
+          for (Index task = begin; task < end; ++task) {
+            const Index item = task / pieces;
+            const Index first = task % pieces * length / pieces;
+            const Index count = (task % pieces + 1) * length / pieces - first;
+            const Index row = by_rows ? first : 0;
+            const Index column = by_rows ? 0 : first;
+            if (count > 0 && !eigen::multiply(by_rows ? count : call.m, by_rows ? call.n : count,
+                                              call.k, call.matrix(call.a, item).from(row, 0),
+                                              call.matrix(call.b, item).from(0, column),
+                                              call.matrix(call.c, item).from(row, column), false)) {
+              exhausted = true;
+            }
+          }
+        });
     if (exhausted) throw std::bad_alloc();
   }
 
-  [[nodiscard]] std::unique_ptr<LayerKernel> plan(const LayerProblem& problem, const LayerWeights& constants) const {
+  [[nodiscard]] std::unique_ptr<LayerKernel> plan(const LayerProblem& problem,
+                                                  const LayerWeights& constants) const {
     if (problem.operation != Operation::Linear) require_finite(constants);
     const cpu::Geometry geometry{problem};
-    const int threads = problem.groups > 1 ? 1 : machine_.threads_for(machine_.cycles_for(geometry.multiply_adds()));
-    return std::make_unique<eigen::Layer>(geometry, constants, machine_, std::make_unique<eigen::TileProducts>(geometry, constants, machine_, threads));
+    const int threads = problem.groups > 1
+                            ? 1
+                            : machine_.threads_for(machine_.cycles_for(geometry.multiply_adds()));
+    return std::make_unique<eigen::Layer>(
+        geometry, constants, machine_,
+        std::make_unique<eigen::TileProducts>(geometry, constants, machine_, threads));
   }
 
  private:

@@ -17,18 +17,21 @@ enum class EpKind { Cpu, Cuda, CoreML, DirectML, OneDNN, Xnnpack, Eigen, Custom 
 
 /// Every kind but `Custom`.
 constexpr std::array<EpKind, 7> known_providers() {
-  return {EpKind::Cpu, EpKind::Cuda, EpKind::CoreML, EpKind::DirectML, EpKind::OneDNN, EpKind::Xnnpack, EpKind::Eigen};
+  return {EpKind::Cpu,    EpKind::Cuda,    EpKind::CoreML, EpKind::DirectML,
+          EpKind::OneDNN, EpKind::Xnnpack, EpKind::Eigen};
 }
 
 /// The name for people, such as `oneDNN`.
 constexpr std::string_view label(EpKind kind) {
-  const std::array labels{"CPU", "CUDA", "CoreML", "DirectML", "oneDNN", "XNNPACK", "Eigen", "Custom"};
+  const std::array labels{"CPU",    "CUDA",    "CoreML", "DirectML",
+                          "oneDNN", "XNNPACK", "Eigen",  "Custom"};
   return labels[static_cast<std::size_t>(kind)];
 }
 
 /// The name in settings, such as `onednn`.
 constexpr std::string_view name(EpKind kind) {
-  const std::array names{"cpu", "cuda", "coreml", "directml", "onednn", "xnnpack", "eigen", "custom"};
+  const std::array names{"cpu",    "cuda",    "coreml", "directml",
+                         "onednn", "xnnpack", "eigen",  "custom"};
   return names[static_cast<std::size_t>(kind)];
 }
 
@@ -80,9 +83,12 @@ constexpr KindList provider_order(Target target) {
   const auto order = [](auto... first) { return KindList(first..., EpKind::Eigen, EpKind::Cpu); };
   switch (target.system) {
     case Target::System::Linux:
-      return target.aarch64 ? order(EpKind::Cuda, EpKind::Xnnpack) : order(EpKind::Cuda, EpKind::OneDNN, EpKind::Xnnpack);
-    case Target::System::Windows: return order(EpKind::Cuda, EpKind::DirectML, EpKind::OneDNN, EpKind::Xnnpack);
-    case Target::System::MacOS: return target.aarch64 ? order(EpKind::CoreML, EpKind::Xnnpack) : order(EpKind::Xnnpack);
+      return target.aarch64 ? order(EpKind::Cuda, EpKind::Xnnpack)
+                            : order(EpKind::Cuda, EpKind::OneDNN, EpKind::Xnnpack);
+    case Target::System::Windows:
+      return order(EpKind::Cuda, EpKind::DirectML, EpKind::OneDNN, EpKind::Xnnpack);
+    case Target::System::MacOS:
+      return target.aarch64 ? order(EpKind::CoreML, EpKind::Xnnpack) : order(EpKind::Xnnpack);
     default: return order(EpKind::Xnnpack, EpKind::OneDNN);
   }
 }
@@ -90,7 +96,8 @@ constexpr KindList provider_order(Target target) {
 /// Whether this build holds the provider's code.
 constexpr bool is_built_in(EpKind kind) {
   return kind == EpKind::Cpu || (kind == EpKind::OneDNN && STEMK_WITH_ONEDNN != 0) ||
-         (kind == EpKind::Xnnpack && STEMK_WITH_XNNPACK != 0) || (kind == EpKind::Eigen && STEMK_WITH_EIGEN != 0);
+         (kind == EpKind::Xnnpack && STEMK_WITH_XNNPACK != 0) ||
+         (kind == EpKind::Eigen && STEMK_WITH_EIGEN != 0);
 }
 
 /// What is known of a provider at compile time.

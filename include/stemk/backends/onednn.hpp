@@ -17,9 +17,15 @@ namespace onednn {
 using Desc = dnnl::memory::desc;
 
 inline dnnl::memory::dims dims(const Shape& shape) { return {shape.begin(), shape.end()}; }
-inline Desc desc(const Layout& layout) { return {dims(layout.shape()), dnnl::memory::data_type::f32, dims(layout.strides())}; }
-inline Desc any(const Shape& shape) { return {dims(shape), dnnl::memory::data_type::f32, dnnl::memory::format_tag::any}; }
-inline Index floats_in(const Desc& memory) { return round_up(ceil_div(static_cast<Index>(memory.get_size()), sizeof(float)), line_floats); }
+inline Desc desc(const Layout& layout) {
+  return {dims(layout.shape()), dnnl::memory::data_type::f32, dims(layout.strides())};
+}
+inline Desc any(const Shape& shape) {
+  return {dims(shape), dnnl::memory::data_type::f32, dnnl::memory::format_tag::any};
+}
+inline Index floats_in(const Desc& memory) {
+  return round_up(ceil_div(static_cast<Index>(memory.get_size()), sizeof(float)), line_floats);
+}
 
 /// Runs `action` on `threads` threads that flush denormals, and translates oneDNN's errors.
 template <class Action>
@@ -31,7 +37,8 @@ void enter([[maybe_unused]] int threads, const Action& action) try {
   action();
 } catch (const dnnl::error& error) {
   if (error.status == dnnl_out_of_memory) throw std::bad_alloc();
-  if (error.status == dnnl_unimplemented || error.status == dnnl_invalid_arguments) throw Error(ErrorCode::Unsupported, error.what());
+  if (error.status == dnnl_unimplemented || error.status == dnnl_invalid_arguments)
+    throw Error(ErrorCode::Unsupported, error.what());
   throw;
 }
 
@@ -39,31 +46,47 @@ void enter([[maybe_unused]] int threads, const Action& action) try {
 class Step {
  public:
   template <class Primitive, class... Arguments>
-  static std::unique_ptr<Step> make(const dnnl::engine& engine, Precision precision, const Desc& input, const Desc& output, const Arguments&... arguments) {
+  static std::unique_ptr<Step> make(const dnnl::engine& engine, Precision precision,
+                                    const Desc& input, const Desc& output,
+                                    const Arguments&... arguments) {
     dnnl::primitive_attr attributes;
-    // The default scratchpad is tied to the creating thread, and the default precision to the environment.
+    // The default scratchpad is tied to the creating thread, and the default precision to the
+    // environment.
     attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
-    attributes.set_fpmath_mode(precision == Precision::reduced ? dnnl::fpmath_mode::bf16 : dnnl::fpmath_mode::strict);
+    attributes.set_fpmath_mode(precision == Precision::reduced ? dnnl::fpmath_mode::bf16
+                                                               : dnnl::fpmath_mode::strict);
 #if DNNL_VERSION_MAJOR >= 3
     const typename Primitive::primitive_desc chosen{engine, arguments..., attributes};
 #else
-    const typename Primitive::primitive_desc chosen{typename Primitive::desc(arguments...), attributes, engine};
+    const typename Primitive::primitive_desc chosen{typename Primitive::desc(arguments...),
+                                                    attributes, engine};
 #endif
     return std::make_unique<Step>(engine, chosen, input, output);
   }
 
-  Step(const dnnl::engine& engine, const dnnl::primitive_desc& chosen, const Desc& input, const Desc& output)
-      : engine_(engine), chosen_(chosen), primitive_(chosen), stream_(engine), input_(engine, input, chosen.src_desc(0), true),
-        output_(engine, output, chosen.dst_desc(0), false), scratchpad_(chosen.scratchpad_desc(), engine, nullptr),
-        operands_{{DNNL_ARG_SRC, input_.inner}, {DNNL_ARG_DST, output_.inner}, {DNNL_ARG_SCRATCHPAD, scratchpad_}} {}
+  Step(const dnnl::engine& engine, const dnnl::primitive_desc& chosen, const Desc& input,
+       const Desc& output)
+      : engine_(engine),
+        chosen_(chosen),
+        primitive_(chosen),
+        stream_(engine),
+        input_(engine, input, chosen.src_desc(0), true),
+        output_(engine, output, chosen.dst_desc(0), false),
+        scratchpad_(chosen.scratchpad_desc(), engine, nullptr),
+        operands_{{DNNL_ARG_SRC, input_.inner},
+                  {DNNL_ARG_DST, output_.inner},
+                  {DNNL_ARG_SCRATCHPAD, scratchpad_}} {}
 
   [[nodiscard]] std::string name() const { return chosen_.impl_info_str(); }
-  [[nodiscard]] Index scratch_size() const { return input_.size + output_.size + floats_in(chosen_.scratchpad_desc()); }
+  [[nodiscard]] Index scratch_size() const {
+    return input_.size + output_.size + floats_in(chosen_.scratchpad_desc());
+  }
 
   /// Takes the weights, or the bias, from where they are.
   void borrow(int argument, const float* data) {
     dnnl::memory& operand = operands_[argument];
-    if (!operand) operand = {chosen_.weights_desc(argument == DNNL_ARG_BIAS ? 1 : 0), engine_, nullptr};
+    if (!operand)
+      operand = {chosen_.weights_desc(argument == DNNL_ARG_BIAS ? 1 : 0), engine_, nullptr};
     operand.set_data_handle(const_cast<float*>(data));
   }
 
@@ -97,7 +120,8 @@ class Step {
     dnnl::reorder reorder;
     Index size = 0;
 
-    Port(const dnnl::engine& engine, const Desc& callers, const Desc& wanted, bool inward) : outer(callers, engine, nullptr), inner(outer) {
+    Port(const dnnl::engine& engine, const Desc& callers, const Desc& wanted, bool inward)
+        : outer(callers, engine, nullptr), inner(outer) {
       if (callers == wanted) return;
       inner = {wanted, engine, nullptr};
       reorder = inward ? dnnl::reorder(outer, inner) : dnnl::reorder(inner, outer);
@@ -122,7 +146,8 @@ class Step {
 
 class Layer final : public LayerKernel {
  public:
-  Layer(dnnl::engine engine, int threads, const LayerProblem& problem, const LayerWeights& constants)
+  Layer(dnnl::engine engine, int threads, const LayerProblem& problem,
+        const LayerWeights& constants)
       : engine_(std::move(engine)), threads_(threads), problem_(problem), constants_(constants) {
     with_step(problem.input, problem.output, [&](Step& step) {
       name_ = step.name();
@@ -136,7 +161,8 @@ class Layer final : public LayerKernel {
   void run(const LayerCall& call, float* scratch, Workers& /*workers*/) const override {
     with_step(call.input.layout(), call.output.layout(), [&](Step& step) {
       // A smaller shape may get another implementation, which needs more.
-      FloatBuffer more = step.scratch_size() > scratch_size_ ? FloatBuffer(step.scratch_size()) : FloatBuffer();
+      FloatBuffer more =
+          step.scratch_size() > scratch_size_ ? FloatBuffer(step.scratch_size()) : FloatBuffer();
       step.run(call.input.data(), call.output.data(), more.size() > 0 ? more.data() : scratch);
     });
   }
@@ -144,25 +170,34 @@ class Layer final : public LayerKernel {
  private:
   template <class Use>
   void with_step(const Layout& input, const Layout& output, const Use& use) const {
-    enter(threads_, [&] { steps_.with(input.shape(), [&] { return make_step(input, output); }, use); });
+    enter(threads_, [&] {
+      steps_.with(
+          input.shape(), [&] { return make_step(input, output); }, use);
+    });
   }
 
   [[nodiscard]] std::unique_ptr<Step> make_step(const Layout& input, const Layout& output) const {
     const bool is_product = problem_.operation == Operation::Linear && problem_.channels_last;
-    const View<const float> weights = is_product ? constants_.weights.reshape({problem_.out_channels, -1}).transposed() : grouped_weights();
-    std::unique_ptr<Step> step = is_product ? product(input.shape()[2], weights.shape()) : convolution(input, output, weights.shape());
+    const View<const float> weights =
+        is_product ? constants_.weights.reshape({problem_.out_channels, -1}).transposed()
+                   : grouped_weights();
+    std::unique_ptr<Step> step = is_product ? product(input.shape()[2], weights.shape())
+                                            : convolution(input, output, weights.shape());
     if (!constants_.bias.absent()) step->borrow(DNNL_ARG_BIAS, constants_.bias.data());
     const std::lock_guard lock{mutex_};
     step->pack(weights, packed_);
     return step;
   }
 
-  [[nodiscard]] Desc bias(const Layout& layout) const { return constants_.bias.absent() ? Desc{} : desc(layout); }
+  [[nodiscard]] Desc bias(const Layout& layout) const {
+    return constants_.bias.absent() ? Desc{} : desc(layout);
+  }
 
   [[nodiscard]] std::unique_ptr<Step> product(Index rows, const Shape& weights) const {
     const Desc x = desc({rows, weights[0]});
     const Desc y = desc({rows, weights[1]});
-    return Step::make<dnnl::matmul>(engine_, problem_.precision, x, y, x, any(weights), bias({1, weights[1]}), y);
+    return Step::make<dnnl::matmul>(engine_, problem_.precision, x, y, x, any(weights),
+                                    bias({1, weights[1]}), y);
   }
 
   /// `[groups, out, in, kernel...]`, without the first axis if there is one group.
@@ -178,7 +213,8 @@ class Layer final : public LayerKernel {
     return constants_.weights.reshape(grouped).permute(order);
   }
 
-  [[nodiscard]] std::unique_ptr<Step> convolution(const Layout& input, const Layout& output, const Shape& weights) const {
+  [[nodiscard]] std::unique_ptr<Step> convolution(const Layout& input, const Layout& output,
+                                                  const Shape& weights) const {
     dnnl::memory::dims strides;
     dnnl::memory::dims gaps;
     dnnl::memory::dims begin;
@@ -197,9 +233,13 @@ class Layer final : public LayerKernel {
       const auto inference = dnnl::prop_kind::forward_inference;
       const Desc b = bias({problem_.out_channels});
       if (problem_.transposed()) {
-        return Step::make<dnnl::deconvolution_forward>(engine_, problem_.precision, x, y, inference, dnnl::algorithm::deconvolution_direct, source, any(weights), b, result, strides, gaps, begin, end);
+        return Step::make<dnnl::deconvolution_forward>(
+            engine_, problem_.precision, x, y, inference, dnnl::algorithm::deconvolution_direct,
+            source, any(weights), b, result, strides, gaps, begin, end);
       }
-      return Step::make<dnnl::convolution_forward>(engine_, problem_.precision, x, y, inference, dnnl::algorithm::convolution_direct, source, any(weights), b, result, strides, gaps, begin, end);
+      return Step::make<dnnl::convolution_forward>(
+          engine_, problem_.precision, x, y, inference, dnnl::algorithm::convolution_direct, source,
+          any(weights), b, result, strides, gaps, begin, end);
     };
     if (keeps_layout()) {
       std::unique_ptr<Step> step = with_layouts(x, y);
@@ -208,9 +248,11 @@ class Layer final : public LayerKernel {
     return with_layouts(any(input.shape()), any(output.shape()));
   }
 
-  /// Channels-first data is worth reordering, unless the layer is a plain product or a very thin one.
+  /// Channels-first data is worth reordering, unless the layer is a plain product or a very thin
+  /// one.
   [[nodiscard]] bool keeps_layout() const {
-    return problem_.channels_last || (problem_.taps() == 1 && problem_.groups == 1 && !problem_.transposed() && problem_.axis(0).stride == 1);
+    return problem_.channels_last || (problem_.taps() == 1 && problem_.groups == 1 &&
+                                      !problem_.transposed() && problem_.axis(0).stride == 1);
   }
 
   dnnl::engine engine_;
@@ -228,11 +270,13 @@ class Layer final : public LayerKernel {
 
 class OneDnnBackend {
  public:
-  OneDnnBackend(const BackendSetup& setup, const cpu::Machine& /*machine*/) : threads_(setup.threads) {}
+  OneDnnBackend(const BackendSetup& setup, const cpu::Machine& /*machine*/)
+      : threads_(setup.threads) {}
 
   static BackendInfo info() {
     const dnnl::version_t& version = *dnnl::version();
-    return {.version = concat(version.major, ".", version.minor, ".", version.patch), .own_threads = true};
+    return {.version = concat(version.major, ".", version.minor, ".", version.patch),
+            .own_threads = true};
   }
 
   static const char* declines(const GemmCall& call) { return exceeds_32_bits(call); }
@@ -242,13 +286,16 @@ class OneDnnBackend {
     const auto make = [&] {
       const onednn::Desc a = onednn::desc(call.a.layout());
       const onednn::Desc c = onednn::desc(call.c.layout());
-      return onednn::Step::make<dnnl::matmul>(engine_, call.options.precision, a, c, a, onednn::desc(call.b.layout()), c);
+      return onednn::Step::make<dnnl::matmul>(engine_, call.options.precision, a, c, a,
+                                              onednn::desc(call.b.layout()), c);
     };
     onednn::enter(threads_, [&] {
-      products_.with({call.a.layout(), call.b.layout(), call.options.precision}, make, [&](onednn::Step& step) {
-        step.borrow(DNNL_ARG_WEIGHTS, call.b.data());
-        step.run(call.a.data(), call.c.data(), scratch.claim(step.scratch_size()).data());
-      });
+      products_.with({call.a.layout(), call.b.layout(), call.options.precision}, make,
+                     [&](onednn::Step& step) {
+                       step.borrow(DNNL_ARG_WEIGHTS, call.b.data());
+                       step.run(call.a.data(), call.c.data(),
+                                scratch.claim(step.scratch_size()).data());
+                     });
     });
   }
 

@@ -24,7 +24,10 @@ class OpenMpThreads {
 /// A `FloatMode` on each thread of OpenMP's team, which the caller's own loops may use later.
 class TeamFloatMode {
  public:
-  explicit TeamFloatMode(int threads) : modes_(threads > 1 ? static_cast<std::size_t>(threads) : 0) { set(true); }
+  explicit TeamFloatMode(int threads)
+      : modes_(threads > 1 ? static_cast<std::size_t>(threads) : 0) {
+    set(true);
+  }
   ~TeamFloatMode() { set(false); }
   TeamFloatMode(const TeamFloatMode&) = delete;
   TeamFloatMode& operator=(const TeamFloatMode&) = delete;
@@ -33,7 +36,7 @@ class TeamFloatMode {
   void set([[maybe_unused]] bool on) {
     if (modes_.empty()) return;
 #ifdef _OPENMP
-#pragma omp parallel num_threads(static_cast<int>(modes_.size()))
+#pragma omp parallel num_threads(static_cast <int>(modes_.size()))
     {
       std::optional<cpu::FloatMode>& mode = modes_[static_cast<std::size_t>(omp_get_thread_num())];
       mode.reset();

@@ -27,8 +27,10 @@ constexpr float unbounded = std::numeric_limits<float>::infinity();
 inline void check(xnn_status status) {
   if (status == xnn_status_success) return;
   if (status == xnn_status_out_of_memory) throw std::bad_alloc();
-  const bool declined = status == xnn_status_unsupported_parameter || status == xnn_status_invalid_parameter;
-  throw Error(declined ? ErrorCode::Unsupported : ErrorCode::ProviderFailed, concat("XNNPACK returned status ", static_cast<int>(status)));
+  const bool declined =
+      status == xnn_status_unsupported_parameter || status == xnn_status_invalid_parameter;
+  throw Error(declined ? ErrorCode::Unsupported : ErrorCode::ProviderFailed,
+              concat("XNNPACK returned status ", static_cast<int>(status)));
 }
 
 /// Where the library's threads come from, and how its input gets to it.
@@ -36,10 +38,13 @@ struct Resources {
   cpu::Machine machine;
   pthreadpool_t pool;
 
-  [[nodiscard]] static Index staged_size(const Layout& layout) { return round_up(layout.elements(), line_floats) + slack; }
+  [[nodiscard]] static Index staged_size(const Layout& layout) {
+    return round_up(layout.elements(), line_floats) + slack;
+  }
 
   void stage(Workers& workers, const View<const float>& view, const View<float>& copy) const {
-    if (!cpu::copy_view_if_finite(machine, workers, view, copy)) throw Error(ErrorCode::Unsupported, "the input has a NaN or infinity");
+    if (!cpu::copy_view_if_finite(machine, workers, view, copy))
+      throw Error(ErrorCode::Unsupported, "the input has a NaN or infinity");
     std::fill_n(copy.data() + copy.layout().elements(), slack, 0.0F);
   }
 };
@@ -56,14 +61,23 @@ class Graph {
   [[nodiscard]] xnn_subgraph_t get() const { return subgraph_.get(); }
 
   /// The data must outlive the graph. Null gives the identifier of no tensor.
-  std::uint32_t constant(const Shape& shape, const float* data) { return data == nullptr ? XNN_INVALID_VALUE_ID : define(shape, data, XNN_INVALID_VALUE_ID, 0); }
-  std::uint32_t input(const Shape& shape, std::uint32_t id = 1) { return define(shape, nullptr, id, XNN_VALUE_FLAG_EXTERNAL_INPUT); }
-  std::uint32_t output(const Shape& shape) { return define(shape, nullptr, 0, XNN_VALUE_FLAG_EXTERNAL_OUTPUT); }
+  std::uint32_t constant(const Shape& shape, const float* data) {
+    return data == nullptr ? XNN_INVALID_VALUE_ID : define(shape, data, XNN_INVALID_VALUE_ID, 0);
+  }
+  std::uint32_t input(const Shape& shape, std::uint32_t id = 1) {
+    return define(shape, nullptr, id, XNN_VALUE_FLAG_EXTERNAL_INPUT);
+  }
+  std::uint32_t output(const Shape& shape) {
+    return define(shape, nullptr, 0, XNN_VALUE_FLAG_EXTERNAL_OUTPUT);
+  }
 
   /// `[rows, in]` times constant weights, which are `[out, in]` unless `by_input`.
-  void define_linear(Index rows, Index in, Index out, const float* weights, const float* bias, bool by_input = false) {
-    check(xnn_define_fully_connected(get(), -unbounded, unbounded, input({rows, in}), constant(by_input ? Shape{in, out} : Shape{out, in}, weights),
-                                     constant({out}, bias), output({rows, out}), by_input ? XNN_FLAG_TRANSPOSE_WEIGHTS : 0));
+  void define_linear(Index rows, Index in, Index out, const float* weights, const float* bias,
+                     bool by_input = false) {
+    check(xnn_define_fully_connected(get(), -unbounded, unbounded, input({rows, in}),
+                                     constant(by_input ? Shape{in, out} : Shape{out, in}, weights),
+                                     constant({out}, bias), output({rows, out}),
+                                     by_input ? XNN_FLAG_TRANSPOSE_WEIGHTS : 0));
   }
 
   void finish(pthreadpool_t pool) {
@@ -73,7 +87,8 @@ class Graph {
   }
 
   void run(float* result, float* first, float* second = nullptr) {
-    if (result != externals_[0].data || first != externals_[1].data || second != externals_[2].data) {
+    if (result != externals_[0].data || first != externals_[1].data ||
+        second != externals_[2].data) {
       externals_ = {{{0, result}, {1, first}, {2, second}}};
       check(xnn_setup_runtime(runtime_.get(), second != nullptr ? 3 : 2, externals_.data()));
     }
@@ -87,9 +102,11 @@ class Graph {
   };
 
   // NOLINTNEXTLINE(readability-make-member-function-const): it changes the graph.
-  std::uint32_t define(const Shape& shape, const float* data, std::uint32_t id, std::uint32_t flags) {
+  std::uint32_t define(const Shape& shape, const float* data, std::uint32_t id,
+                       std::uint32_t flags) {
     const std::vector<std::size_t> sizes(shape.begin(), shape.end());
-    check(xnn_define_tensor_value(get(), xnn_datatype_fp32, sizes.size(), sizes.data(), data, id, flags, &id));
+    check(xnn_define_tensor_value(get(), xnn_datatype_fp32, sizes.size(), sizes.data(), data, id,
+                                  flags, &id));
     return id;
   }
 
@@ -101,26 +118,40 @@ class Graph {
 class Layer final : public LayerKernel {
  public:
   Layer(const Resources& resources, const LayerProblem& problem, const LayerWeights& constants)
-      : resources_(resources), problem_(problem), filter_(Resources::staged_size(constants.weights.layout())), bias_(problem.out_channels + slack) {
+      : resources_(resources),
+        problem_(problem),
+        filter_(Resources::staged_size(constants.weights.layout())),
+        bias_(problem.out_channels + slack) {
     // `[group, out, tap, in]`
     const Shape& shape = constants.weights.shape();
-    const View<const float> source = constants.weights.reshape({problem.groups, -1, shape[1], problem.taps()})
-                                         .permute(problem.transposed() ? Shape{0, 2, 3, 1} : Shape{0, 1, 3, 2});
+    const View<const float> source =
+        constants.weights.reshape({problem.groups, -1, shape[1], problem.taps()})
+            .permute(problem.transposed() ? Shape{0, 2, 3, 1} : Shape{0, 1, 3, 2});
     cpu::copy_view(resources.machine.isa, source, {filter_.data(), source.shape()});
-    if (!constants.bias.absent()) std::copy_n(constants.bias.data(), problem.out_channels, bias_.data());
+    if (!constants.bias.absent())
+      std::copy_n(constants.bias.data(), problem.out_channels, bias_.data());
     with_graph(problem.input.shape(), problem.output.shape(), [](Graph& /*graph*/) {});
   }
 
-  [[nodiscard]] std::string algorithm() const override { return is_linear() ? "fully connected" : problem_.transposed() ? "deconvolution" : "convolution"; }
+  [[nodiscard]] std::string algorithm() const override {
+    return is_linear()             ? "fully connected"
+           : problem_.transposed() ? "deconvolution"
+                                   : "convolution";
+  }
   [[nodiscard]] Index scratch_size() const override {
-    return Resources::staged_size(problem_.input) + (problem_.channels_last ? 0 : Resources::staged_size(problem_.output));
+    return Resources::staged_size(problem_.input) +
+           (problem_.channels_last ? 0 : Resources::staged_size(problem_.output));
   }
 
   void run(const LayerCall& call, float* scratch, Workers& workers) const override {
     resources_.stage(workers, call.input, {scratch, Layout::channels_last(call.input.shape())});
-    float* result = problem_.channels_last ? call.output.data() : scratch + Resources::staged_size(problem_.input);
-    with_graph(call.input.shape(), call.output.shape(), [&](Graph& graph) { graph.run(result, scratch); });
-    if (!problem_.channels_last) cpu::copy_view(resources_.machine, workers, {result, Layout::channels_last(call.output.shape())}, call.output);
+    float* result = problem_.channels_last ? call.output.data()
+                                           : scratch + Resources::staged_size(problem_.input);
+    with_graph(call.input.shape(), call.output.shape(),
+               [&](Graph& graph) { graph.run(result, scratch); });
+    if (!problem_.channels_last)
+      cpu::copy_view(resources_.machine, workers,
+                     {result, Layout::channels_last(call.output.shape())}, call.output);
   }
 
  private:
@@ -151,17 +182,27 @@ class Layer final : public LayerKernel {
       const auto u = [](Index value) { return static_cast<std::uint32_t>(value); };
       const AxisGeometry& axis = problem_.axis(spatial);
       const auto [begin, end] = problem_.padding_of(spatial, input[2 + spatial]);
-      return Side{u(axis.kernel), u(axis.stride), u(axis.dilation), u(begin), u(std::max<Index>(end, 0)), u(axis.output_padding - std::min<Index>(end, 0))};
+      return Side{u(axis.kernel),
+                  u(axis.stride),
+                  u(axis.dilation),
+                  u(begin),
+                  u(std::max<Index>(end, 0)),
+                  u(axis.output_padding - std::min<Index>(end, 0))};
     };
     const Side y = side(input.rank() - 4);
     const Side x = side(input.rank() - 3);
-    const auto image = [](const Shape& s) { return Shape{s[0], s.rank() == 4 ? s[2] : 1, s.back(), s[1]}; };
+    const auto image = [](const Shape& s) {
+      return Shape{s[0], s.rank() == 4 ? s[2] : 1, s.back(), s[1]};
+    };
     const auto define = [&](auto function, auto... extra) {
-      check(function(graph.get(), y.begin, x.end, y.end, x.begin, extra..., y.kernel, x.kernel, y.stride, x.stride, y.dilation, x.dilation,
-                     static_cast<std::uint32_t>(problem_.groups), to_size(problem_.in_per_group()), to_size(problem_.out_per_group()),
-                     -unbounded, unbounded, graph.input(image(input)),
-                     graph.constant({problem_.out_channels, y.kernel, x.kernel, problem_.in_per_group()}, filter_.data()),
-                     graph.constant({problem_.out_channels}, bias_.data()), graph.output(image(output)), 0));
+      check(function(
+          graph.get(), y.begin, x.end, y.end, x.begin, extra..., y.kernel, x.kernel, y.stride,
+          x.stride, y.dilation, x.dilation, static_cast<std::uint32_t>(problem_.groups),
+          to_size(problem_.in_per_group()), to_size(problem_.out_per_group()), -unbounded,
+          unbounded, graph.input(image(input)),
+          graph.constant({problem_.out_channels, y.kernel, x.kernel, problem_.in_per_group()},
+                         filter_.data()),
+          graph.constant({problem_.out_channels}, bias_.data()), graph.output(image(output)), 0));
     };
     if (problem_.transposed()) {
       define(xnn_define_deconvolution_2d, y.extra, x.extra);
@@ -179,14 +220,17 @@ class Layer final : public LayerKernel {
 
 /// Releases since 2023 have a product of two inputs.
 template <class Subgraph>
-concept HasBatchProduct = requires(Subgraph subgraph) { xnn_define_batch_matrix_multiply(subgraph, 0, 0, 0, 0); };
+concept HasBatchProduct = requires(Subgraph subgraph) {
+  xnn_define_batch_matrix_multiply(subgraph, 0, 0, 0, 0);
+};
 
 }
 
 class XnnpackBackend {
  public:
   XnnpackBackend(const BackendSetup& setup, const cpu::Machine& machine)
-      : pool_(setup.threads > 1 ? pthreadpool_create(to_size(setup.threads)) : nullptr), resources_{machine, pool_.get()} {
+      : pool_(setup.threads > 1 ? pthreadpool_create(to_size(setup.threads)) : nullptr),
+        resources_{machine, pool_.get()} {
     xnnpack::check(xnn_initialize(nullptr));
   }
 
@@ -196,9 +240,11 @@ class XnnpackBackend {
 #if __has_include(<dlfcn.h>)
     Dl_info library{};
     struct stat file {};
-    if (dladdr(reinterpret_cast<void*>(&xnn_initialize), &library) != 0 && stat(library.dli_fname, &file) == 0) {
+    if (dladdr(reinterpret_cast<void*>(&xnn_initialize), &library) != 0 &&
+        stat(library.dli_fname, &file) == 0) {
       const std::string_view path = library.dli_fname;
-      info.version = concat(path.substr(path.rfind('/') + 1), " (", file.st_size, " bytes, modified ", file.st_mtime, ")");
+      info.version = concat(path.substr(path.rfind('/') + 1), " (", file.st_size,
+                            " bytes, modified ", file.st_mtime, ")");
     }
 #endif
     return info;
@@ -218,7 +264,8 @@ class XnnpackBackend {
     const bool b_by_columns = call.b.strides()[2] != 1;
     const View<const float> stored_b = b_by_columns ? call.b.transposed() : call.b;
     const Index a_size = xnnpack::Resources::staged_size(call.a.layout());
-    const ScratchPool::Lease lease = scratch.claim(a_size + xnnpack::Resources::staged_size(call.b.layout()));
+    const ScratchPool::Lease lease =
+        scratch.claim(a_size + xnnpack::Resources::staged_size(call.b.layout()));
     const View<float> a{lease.data(), call.a.shape()};
     const View<float> b{lease.data() + a_size, stored_b.shape()};
     resources_.stage(workers, call.a, a);
@@ -237,23 +284,28 @@ class XnnpackBackend {
   };
 
   template <xnnpack::HasBatchProduct Subgraph>
-  void multiply(const GemmCall& call, const View<float>& a, const View<float>& b, bool b_by_columns) {
+  void multiply(const GemmCall& call, const View<float>& a, const View<float>& b,
+                bool b_by_columns) {
     const auto make = [&] {
       auto graph = std::make_unique<xnnpack::Graph>();
-      xnnpack::check(xnn_define_batch_matrix_multiply(Subgraph{graph->get()}, graph->input(a.shape()), graph->input(b.shape(), 2),
-                                                      graph->output(call.c.shape()), b_by_columns ? XNN_FLAG_TRANSPOSE_WEIGHTS : 0));
+      xnnpack::check(xnn_define_batch_matrix_multiply(
+          Subgraph{graph->get()}, graph->input(a.shape()), graph->input(b.shape(), 2),
+          graph->output(call.c.shape()), b_by_columns ? XNN_FLAG_TRANSPOSE_WEIGHTS : 0));
       graph->finish(pool_.get());
       return graph;
     };
-    products_.with({a.shape(), call.b.layout()}, make, [&](xnnpack::Graph& graph) { graph.run(call.c.data(), a.data(), b.data()); });
+    products_.with({a.shape(), call.b.layout()}, make,
+                   [&](xnnpack::Graph& graph) { graph.run(call.c.data(), a.data(), b.data()); });
   }
 
   /// Older releases take only constant weights, so each matrix of `b` gets a graph of its own.
   template <class Subgraph>
-  void multiply(const GemmCall& call, const View<float>& a, const View<float>& b, bool b_by_columns) {
+  void multiply(const GemmCall& call, const View<float>& a, const View<float>& b,
+                bool b_by_columns) {
     for (Index item = 0; item < b.shape()[0]; ++item) {
       xnnpack::Graph graph;
-      graph.define_linear(b.shape()[0] == 1 ? call.batches * call.m : call.m, call.k, call.n, call.matrix(b, item).data, nullptr, !b_by_columns);
+      graph.define_linear(b.shape()[0] == 1 ? call.batches * call.m : call.m, call.k, call.n,
+                          call.matrix(b, item).data, nullptr, !b_by_columns);
       graph.finish(pool_.get());
       graph.run(call.matrix(call.c, item).data, call.matrix(a, item).data);
     }

@@ -8,7 +8,9 @@
 
 namespace stemk::inline STEMK_ABI::detail {
 
-constexpr std::uint32_t magnitude_bits(float value) { return std::bit_cast<std::uint32_t>(value) & 0x7fffffffU; }
+constexpr std::uint32_t magnitude_bits(float value) {
+  return std::bit_cast<std::uint32_t>(value) & 0x7fffffffU;
+}
 constexpr bool is_finite(float value) { return magnitude_bits(value) < 0x7f800000U; }
 constexpr bool is_nan(float value) { return magnitude_bits(value) > 0x7f800000U; }
 
@@ -25,6 +27,8 @@ inline bool all_finite(const float* data, Index count) {
 }
 
 /// For a view that is absent, or dense in any order.
-inline bool all_finite(const View<const float>& view) { return view.absent() || all_finite(view.data(), view.layout().elements()); }
+inline bool all_finite(const View<const float>& view) {
+  return view.absent() || all_finite(view.data(), view.layout().elements());
+}
 
 }

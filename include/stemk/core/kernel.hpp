@@ -1,4 +1,5 @@
-// What lies between a provider's code and its caller: threads on one side, planned layers on the other.
+// What lies between a provider's code and its caller: threads on one side, planned layers on the
+// other.
 #pragma once
 
 #include <string>
@@ -49,6 +50,9 @@ class LayerKernel {
 
   /// `scratch` is aligned to 64 bytes.
   virtual void run(const LayerCall& call, float* scratch, Workers& workers) const = 0;
+
+  /// Does a call that is too short to be worth claiming scratch for, or returns false.
+  [[nodiscard]] virtual bool run_briefly(const LayerCall& /*call*/) const { return false; }
 };
 
 }

@@ -73,8 +73,8 @@ class Layout {
       const Index step = detail::magnitude(strides_[axis]);
       descending_ = descending_ && step > below_ + above_;
       Index& reach = strides_[axis] < 0 ? below_ : above_;
-      reach = detail::capped_sum(reach, std::min(detail::capped_product(size - 1, step),
-                                                 Index{detail::index_limit}));
+      reach = detail::capped_sum(
+          reach, std::min(detail::capped_product(size - 1, step), Index{detail::index_limit}));
     }
     if (elements_ == 0) below_ = above_ = 0;
     if (!well_formed || std::max(elements_, below_ + above_) >= detail::index_limit) elements_ = -1;
@@ -119,7 +119,8 @@ inline bool lies_as(const Layout& a, const Layout& b) {
 /// `axis` counted from the front, where a negative one counts from the back.
 inline int checked_axis(Argument argument, Index axis, int rank) {
   if (axis < -rank || axis >= rank) {
-    reject(ErrorCode::InvalidArgument, argument, "an axis of a view of rank ", rank, ", got ", axis);
+    reject(ErrorCode::InvalidArgument, argument, "an axis of a view of rank ", rank, ", got ",
+           axis);
   }
   return static_cast<int>(axis < 0 ? axis + rank : axis);
 }
@@ -137,7 +138,8 @@ inline Layout permuted(const Layout& layout, const Shape& order) {
     strides.push_back(layout.strides()[axis]);
   }
   if (order.rank() != layout.rank() || seen + 1 != 1U << layout.rank()) {
-    reject(ErrorCode::InvalidArgument, argument, "each of ", layout.rank(), " axes once, got ", order);
+    reject(ErrorCode::InvalidArgument, argument, "each of ", layout.rank(), " axes once, got ",
+           order);
   }
   return {shape, strides};
 }
@@ -157,8 +159,8 @@ inline Layout reshaped(const Layout& layout, const Shape& wanted) {
   check_layout({argument.operation, "view"}, layout);
   const Layout dense = completed(wanted, layout.elements());
   if (dense.elements() != layout.elements()) {
-    reject(ErrorCode::InvalidShape, argument, layout.elements(), " elements, as in ", layout.shape(),
-           ", got ", wanted);
+    reject(ErrorCode::InvalidShape, argument, layout.elements(), " elements, as in ",
+           layout.shape(), ", got ", wanted);
   }
   if (dense.elements() == 0) return dense;
 

@@ -43,7 +43,19 @@ class Padding : public Shape {
 
 /// A function of each output value, or a gate, which joins the two halves of the channels.
 struct Activation {
-  enum class Kind { None, LeakyRelu, Clamp, Elu, Gelu, GeluTanh, Silu, Tanh, Sigmoid, Glu, GatedTanh };
+  enum class Kind {
+    None,
+    LeakyRelu,
+    Clamp,
+    Elu,
+    Gelu,
+    GeluTanh,
+    Silu,
+    Tanh,
+    Sigmoid,
+    Glu,
+    GatedTanh
+  };
 
   Kind kind = Kind::None;
   float first = 0;   ///< The slope, alpha or lower bound.
@@ -64,7 +76,9 @@ struct Activation {
   /// The gate `tanh(first half) * sigmoid(second half)`, as in WaveNet.
   static constexpr Activation gated_tanh() { return {Kind::GatedTanh}; }
 
-  [[nodiscard]] constexpr bool is_gate() const { return kind == Kind::Glu || kind == Kind::GatedTanh; }
+  [[nodiscard]] constexpr bool is_gate() const {
+    return kind == Kind::Glu || kind == Kind::GatedTanh;
+  }
 };
 
 /// `c = alpha * a * b + beta * c`. With `beta = 0`, `c` is not read; with `alpha = 0`, `a` and `b`.
@@ -110,7 +124,8 @@ struct ConvTransposeOptions {
 struct RunOptions {
   View<const float> addend{};    ///< Added before the activation.
   View<const float> residual{};  ///< Added last. It may be the output itself.
-  std::span<float> workspace{};  ///< Scratch of `workspace_size()` floats, in place of the context's.
+  std::span<float>
+      workspace{};  ///< Scratch of `workspace_size()` floats, in place of the context's.
 };
 
 }

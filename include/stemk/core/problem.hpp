@@ -52,7 +52,8 @@ struct GemmCall {
     for (int back = 3; back <= rank && item > 0; ++back) {
       const Index size = c.shape()[c.rank() - back];
       const Index outer = item < size ? 0 : item / size;
-      if (view.shape()[rank - back] > 1) data += (item - outer * size) * view.strides()[rank - back];
+      if (view.shape()[rank - back] > 1)
+        data += (item - outer * size) * view.strides()[rank - back];
       item = outer;
     }
     return {data, view.strides()[rank - 2], view.strides()[rank - 1]};
@@ -88,7 +89,9 @@ struct LayerProblem {
 
   [[nodiscard]] bool transposed() const { return operation == Operation::ConvTranspose; }
   [[nodiscard]] int spatial_rank() const { return input.rank() - 2; }
-  [[nodiscard]] const AxisGeometry& axis(int spatial) const { return axes[detail::to_size(spatial)]; }
+  [[nodiscard]] const AxisGeometry& axis(int spatial) const {
+    return axes[detail::to_size(spatial)];
+  }
   [[nodiscard]] Index in_channels() const { return input.shape()[1]; }
   [[nodiscard]] Index in_per_group() const { return in_channels() / groups; }
   [[nodiscard]] Index out_per_group() const { return out_channels / groups; }
@@ -105,7 +108,8 @@ struct LayerProblem {
     if (padding == Padding::Rule::Causal) {
       return transposed() ? std::array<Index, 2>{0, total} : std::array<Index, 2>{a.span() - 1, 0};
     }
-    const Index begin = std::max<Index>(0, total + (padding == Padding::Rule::SameLower ? 1 : 0)) / 2;
+    const Index begin =
+        std::max<Index>(0, total + (padding == Padding::Rule::SameLower ? 1 : 0)) / 2;
     return {begin, total - begin};
   }
 
@@ -116,7 +120,8 @@ struct LayerProblem {
     const auto [begin, end] = padding_of(spatial, length);
     if (transposed()) {
       const Index spread = detail::capped_product(length - 1, a.stride);
-      return spread >= detail::index_limit ? spread : spread + a.span() + a.output_padding - begin - end;
+      return spread >= detail::index_limit ? spread
+                                           : spread + a.span() + a.output_padding - begin - end;
     }
     const Index room = length + begin + end - a.span();
     if (room < 0) return length == 0 ? 0 : -1;
@@ -131,16 +136,17 @@ struct LayerProblem {
 
 /// A layer's constants.
 struct LayerWeights {
-  View<const float> weights;  ///< `[out, in / groups, kernel...]`; transposed, `[in, out / groups, ...]`.
-  View<const float> bias;     ///< `[out]`, or absent.
-  View<const float> scale;    ///< One for each channel of the output, or absent.
+  View<const float>
+      weights;  ///< `[out, in / groups, kernel...]`; transposed, `[in, out / groups, ...]`.
+  View<const float> bias;   ///< `[out]`, or absent.
+  View<const float> scale;  ///< One for each channel of the output, or absent.
 };
 
 /// One run of a layer, with any strides and up to the planned sizes. The output is not empty.
 struct LayerCall {
   const View<const float>& input;
   const View<float>& output;
-  const View<const float>* addend = nullptr;    ///< Null, or broadcast to the shape before any gate.
+  const View<const float>* addend = nullptr;  ///< Null, or broadcast to the shape before any gate.
   const View<const float>* residual = nullptr;  ///< Null, or broadcast to the output's shape.
 };
 

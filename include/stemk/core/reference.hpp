@@ -22,7 +22,8 @@ struct ExactSum {
 /// The indices of an element, from its number in row-major order.
 inline Shape unravel(Index number, const Shape& shape) {
   Shape place = shape;
-  for (int axis = shape.rank(); axis-- > 0; number /= shape[axis]) place[axis] = number % shape[axis];
+  for (int axis = shape.rank(); axis-- > 0; number /= shape[axis])
+    place[axis] = number % shape[axis];
   return place;
 }
 
@@ -43,11 +44,13 @@ inline ExactSum exact_product(const GemmCall& call, Index item, Index row, Index
 }
 
 /// The input position that a tap joins to an output position, or -1.
-inline Index source_of(const LayerProblem& problem, int spatial, Index length, Index output, Index tap) {
+inline Index source_of(const LayerProblem& problem, int spatial, Index length, Index output,
+                       Index tap) {
   const AxisGeometry& axis = problem.axis(spatial);
   const Index shift = tap * axis.dilation - problem.padding_of(spatial, length)[0];
   if (problem.transposed() && (output - shift) % axis.stride != 0) return -1;
-  const Index position = problem.transposed() ? (output - shift) / axis.stride : output * axis.stride + shift;
+  const Index position =
+      problem.transposed() ? (output - shift) / axis.stride : output * axis.stride + shift;
   return position >= 0 && position < length ? position : -1;
 }
 
@@ -57,7 +60,8 @@ inline ExactSum exact_output(const LayerProblem& problem, const LayerWeights& co
   const View<const float>& weights = constants.weights;
   const Index depth = problem.in_per_group();
   ExactSum sum;
-  if (!constants.bias.absent()) sum = {constants.bias(place[1]), std::abs(constants.bias(place[1]))};
+  if (!constants.bias.absent())
+    sum = {constants.bias(place[1]), std::abs(constants.bias(place[1]))};
   for (Index number = 0; depth > 0 && number < problem.taps(); ++number) {
     Shape tap = unravel(number, weights.shape());
     Shape source = place;
@@ -73,7 +77,8 @@ inline ExactSum exact_output(const LayerProblem& problem, const LayerWeights& co
     const float* x = &element(input, source);
     const float* w = &element(weights, tap);
     const Index step = weights.strides()[problem.transposed() ? 0 : 1];
-    for (Index i = 0; i < depth; ++i) sum.add(double{x[i * input.strides()[1]]} * double{w[i * step]});
+    for (Index i = 0; i < depth; ++i)
+      sum.add(double{x[i * input.strides()[1]]} * double{w[i * step]});
   }
   return sum;
 }

@@ -62,7 +62,8 @@ class ScratchPool {
 
  private:
   Block* take_free(Index floats) {
-    for (Block* block = first_.load(std::memory_order_acquire); block != nullptr; block = block->next) {
+    for (Block* block = first_.load(std::memory_order_acquire); block != nullptr;
+         block = block->next) {
       if (block->size.load(std::memory_order_relaxed) >= floats &&
           !block->busy.exchange(true, std::memory_order_acquire)) {
         return block;

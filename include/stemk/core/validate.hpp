@@ -21,15 +21,18 @@ template <class T>
 void check_view(Argument argument, const View<T>& view) {
   check_layout(argument, view.layout());
   if (view.data() == nullptr && view.layout().elements() > 0) {
-    reject(ErrorCode::InvalidArgument, argument, "data for shape ", view.shape(), ", got a null pointer");
+    reject(ErrorCode::InvalidArgument, argument, "data for shape ", view.shape(),
+           ", got a null pointer");
   }
   if (reinterpret_cast<std::uintptr_t>(view.data()) % alignof(float) != 0) {
-    reject(ErrorCode::InvalidArgument, argument, "a pointer aligned to 4 bytes, got one that is not");
+    reject(ErrorCode::InvalidArgument, argument,
+           "a pointer aligned to 4 bytes, got one that is not");
   }
 }
 
 inline void check_shape(Argument argument, const Shape& shape, const Shape& expected) {
-  if (shape != expected) reject(ErrorCode::InvalidShape, argument, "shape ", expected, ", got ", shape);
+  if (shape != expected)
+    reject(ErrorCode::InvalidShape, argument, "shape ", expected, ", got ", shape);
 }
 
 [[noreturn]] STEMK_COLD inline void reject_overlap(Argument output, const char* other,
@@ -58,7 +61,8 @@ inline bool same_elements(const View<float>& a, const View<const float>& b) {
 }
 
 /// `view` stretched to `shape`, where it has axes of size 1 or lacks leading ones.
-inline View<const float> broadcast(Argument argument, const View<const float>& view, const Shape& shape) {
+inline View<const float> broadcast(Argument argument, const View<const float>& view,
+                                   const Shape& shape) {
   check_view(argument, view);
   if (view.shape() == shape) return view;
   const int missing = shape.rank() - view.rank();
@@ -66,7 +70,8 @@ inline View<const float> broadcast(Argument argument, const View<const float>& v
   for (int axis = 0; axis < view.rank(); ++axis) {
     const Index size = view.shape()[axis];
     if (missing < 0 || (size != 1 && size != shape[missing + axis])) {
-      reject(ErrorCode::InvalidShape, argument, "a shape that broadcasts to ", shape, ", got ", view.shape());
+      reject(ErrorCode::InvalidShape, argument, "a shape that broadcasts to ", shape, ", got ",
+             view.shape());
     }
     if (size != 1) strides[missing + axis] = view.strides()[axis];
   }
@@ -81,7 +86,8 @@ inline Shape product_shape(const Shape& a, const Shape& b) {
     const Index left = a[a.rank() - back];
     const Index right = b[b.rank() - back];
     if (left != right && left != 1 && right != 1) {
-      reject(ErrorCode::InvalidShape, {"gemm", "b"}, "batch axes that broadcast with those of a ", a, ", got ", b);
+      reject(ErrorCode::InvalidShape, {"gemm", "b"}, "batch axes that broadcast with those of a ",
+             a, ", got ", b);
     }
     shape[shape.rank() - back] = left == 1 ? right : left;
   }
@@ -104,7 +110,8 @@ inline GemmCall validate_gemm(const View<const float>& a, const View<const float
   const Index n = b.shape().back();
   const Index k = a.shape().back();
   if (b.shape()[b.rank() - 2] != k) {
-    reject(ErrorCode::InvalidShape, {"gemm", "b"}, k, " rows, to match a ", a.shape(), ", got ", b.shape());
+    reject(ErrorCode::InvalidShape, {"gemm", "b"}, k, " rows, to match a ", a.shape(), ", got ",
+           b.shape());
   }
   const bool unbatched = a.rank() == 2 && b.rank() == 2 && c.rank() == 2;
   if (!unbatched || c.shape()[0] != m || c.shape()[1] != n) {
@@ -124,7 +131,8 @@ inline GemmCall validate_gemm(const View<const float>& a, const View<const float
 /// An option with one entry for each of `rank` axes, each `least` or more, which is the default.
 inline Shape per_axis(Argument argument, const Shape& option, int rank, Index least) {
   if (option.rank() > 1 && option.rank() != rank) {
-    reject(ErrorCode::InvalidArgument, argument, "one entry, or one for each of ", rank, " spatial axes, got ", option);
+    reject(ErrorCode::InvalidArgument, argument, "one entry, or one for each of ", rank,
+           " spatial axes, got ", option);
   }
   for (const Index value : option) {
     if (value < least || value > option_limit) {
@@ -147,7 +155,8 @@ inline Shape padding_amounts(Argument argument, const Shape& padding, int rank) 
   return amounts;
 }
 
-inline void describe_axes(LayerProblem& problem, const Shape& weights, const ConvTransposeOptions& options) {
+inline void describe_axes(LayerProblem& problem, const Shape& weights,
+                          const ConvTransposeOptions& options) {
   const char* operation = name(problem.operation);
   const int rank = problem.spatial_rank();
   const Shape stride = per_axis({operation, "stride"}, options.stride, rank, 1);
@@ -156,13 +165,15 @@ inline void describe_axes(LayerProblem& problem, const Shape& weights, const Con
   const Shape pad = padding_amounts({operation, "padding"}, options.padding, rank);
   for (int i = 0; i < rank; ++i) {
     if (weights[2 + i] < 1 || weights[2 + i] > option_limit) {
-      reject(ErrorCode::InvalidShape, {operation, "weights"}, "kernel sizes from 1 to ", option_limit, ", got ", weights);
+      reject(ErrorCode::InvalidShape, {operation, "weights"}, "kernel sizes from 1 to ",
+             option_limit, ", got ", weights);
     }
     if (extra[i] >= std::max(stride[i], dilation[i])) {
       reject(ErrorCode::InvalidArgument, {operation, "output_padding"}, "less than the stride ",
              stride, " or the dilation ", dilation, ", got ", extra);
     }
-    problem.axes[to_size(i)] = {weights[2 + i], stride[i], dilation[i], pad[i], pad[rank + i], extra[i]};
+    problem.axes[to_size(i)] = {weights[2 + i], stride[i],     dilation[i],
+                                pad[i],         pad[rank + i], extra[i]};
   }
   problem.padding = options.padding.rule();
 }
@@ -192,16 +203,19 @@ inline void describe_channels(LayerProblem& problem, const Shape& weights, Index
 inline Index check_activation(const char* operation, const Activation& activation, Index channels) {
   const Argument argument{operation, "activation"};
   if (activation.kind == Activation::Kind::Clamp) {
-    if (is_nan(activation.first) || is_nan(activation.second) || activation.first > activation.second) {
+    if (is_nan(activation.first) || is_nan(activation.second) ||
+        activation.first > activation.second) {
       reject(ErrorCode::InvalidArgument, argument, "low <= high, got ", double{activation.first},
              " and ", double{activation.second});
     }
   } else if (!is_finite(activation.first)) {
-    reject(ErrorCode::InvalidArgument, argument, "a finite parameter, got ", double{activation.first});
+    reject(ErrorCode::InvalidArgument, argument, "a finite parameter, got ",
+           double{activation.first});
   }
   if (!activation.is_gate()) return channels;
   if (channels % 2 != 0) {
-    reject(ErrorCode::InvalidShape, argument, "an even number of channels for a gate, got ", channels);
+    reject(ErrorCode::InvalidShape, argument, "an even number of channels for a gate, got ",
+           channels);
   }
   return channels / 2;
 }
@@ -218,12 +232,14 @@ inline Shape conv_output_shape(const LayerProblem& problem, const Shape& input) 
   shape[1] = problem.activation.is_gate() ? problem.out_channels / 2 : problem.out_channels;
   for (int i = 0; i < problem.spatial_rank(); ++i) {
     if (input[2 + i] >= index_limit) {
-      reject(ErrorCode::TooLarge, {operation, "input"}, "lengths below ", index_limit, ", got ", input);
+      reject(ErrorCode::TooLarge, {operation, "input"}, "lengths below ", index_limit, ", got ",
+             input);
     }
     shape[2 + i] = problem.output_length(i, input[2 + i]);
     if (shape[2 + i] >= 0) continue;
     reject(ErrorCode::InvalidShape, {operation, "input"}, "axis ", 2 + i,
-           " long enough for a kernel that spans ", problem.axis(i).span(), " with this padding, got ", input);
+           " long enough for a kernel that spans ", problem.axis(i).span(),
+           " with this padding, got ", input);
   }
   return shape;
 }
@@ -232,17 +248,21 @@ inline Shape conv_output_shape(const LayerProblem& problem, const Shape& input) 
 inline bool is_channels_last(const Layout& input) {
   const Index channel = magnitude(input.strides()[1]);
   const Shape& shape = input.shape();
-  const bool has_length = std::any_of(shape.begin() + 2, shape.end(), [](Index n) { return n > 1; });
-  return channel != 0 && (channel < magnitude(input.strides().back()) || (channel == 1 && has_length));
+  const bool has_length =
+      std::any_of(shape.begin() + 2, shape.end(), [](Index n) { return n > 1; });
+  return channel != 0 &&
+         (channel < magnitude(input.strides().back()) || (channel == 1 && has_length));
 }
 
-inline LayerProblem validate_layer(Operation kind, const Layout& input, const LayerWeights& constants,
+inline LayerProblem validate_layer(Operation kind, const Layout& input,
+                                   const LayerWeights& constants,
                                    const ConvTransposeOptions& options) {
   const char* operation = name(kind);
   const Shape& weights = constants.weights.shape();
   check_layout({operation, "input"}, input);
   if (input.rank() < 3 || input.rank() > 5) {
-    reject(ErrorCode::InvalidShape, {operation, "input"}, "[N, C] and 1 to 3 spatial axes, got ", input.shape());
+    reject(ErrorCode::InvalidShape, {operation, "input"}, "[N, C] and 1 to 3 spatial axes, got ",
+           input.shape());
   }
   if (weights.rank() != input.rank()) {
     reject(ErrorCode::InvalidShape, {operation, "weights"}, input.rank(), " axes, as the input ",
@@ -262,7 +282,8 @@ inline LayerProblem validate_layer(Operation kind, const Layout& input, const La
   Index count = 1;  // Counts an empty axis as 1, so that the others are limited too.
   for (const Index size : weights) count = capped_product(count, std::max<Index>(size, 1));
   if (std::max(count, problem.out_channels) > weight_limit) {
-    reject(ErrorCode::TooLarge, {operation, "weights"}, "at most ", weight_limit, " elements, got ", weights);
+    reject(ErrorCode::TooLarge, {operation, "weights"}, "at most ", weight_limit, " elements, got ",
+           weights);
   }
   const Index kept = check_activation(operation, options.activation, problem.out_channels);
   check_per_channel({operation, "bias"}, constants.bias, problem.out_channels);
@@ -299,21 +320,29 @@ inline Layout linear_as_conv(const Layout& input) {
 }
 
 /// A stream's layer, as the offline one that it must match on a long signal.
-inline LayerProblem validate_stream(Operation kind, const Layout& block, const LayerWeights& constants, const ConvTransposeOptions& options) {
+inline LayerProblem validate_stream(Operation kind, const Layout& block,
+                                    const LayerWeights& constants,
+                                    const ConvTransposeOptions& options) {
   const char* operation = name(kind);
   check_layout({operation, "block"}, block);
   if (block.rank() != 3 || block.shape()[2] < 1 || block.shape()[2] > option_limit) {
-    reject(ErrorCode::InvalidShape, {operation, "block"}, "[N, C, frames] with 1 to ", option_limit, " frames, got ", block.shape());
+    reject(ErrorCode::InvalidShape, {operation, "block"}, "[N, C, frames] with 1 to ", option_limit,
+           " frames, got ", block.shape());
   }
   // A block may be shorter than the kernel, so the rest is checked on an empty signal.
-  LayerProblem problem = validate_layer(kind, {block.shape()[0], block.shape()[1], 0}, constants, options);
+  LayerProblem problem =
+      validate_layer(kind, {block.shape()[0], block.shape()[1], 0}, constants, options);
   problem.channels_last = is_channels_last(block);
-  const bool is_same = problem.padding == Padding::same_upper || problem.padding == Padding::same_lower;
+  const bool is_same =
+      problem.padding == Padding::same_upper || problem.padding == Padding::same_lower;
   if (is_same && !problem.transposed() && problem.axis(0).stride > 1) {
-    reject(ErrorCode::InvalidArgument, {operation, "padding"}, "amounts or causal for a strided stream, got same, which depends on the signal's length");
+    reject(
+        ErrorCode::InvalidArgument, {operation, "padding"},
+        "amounts or causal for a strided stream, got same, which depends on the signal's length");
   }
   if (problem.axis(0).span() > option_limit / 2) {
-    reject(ErrorCode::TooLarge, {operation, "dilation"}, "a stream's kernel to span at most ", option_limit / 2, " frames, got ", problem.axis(0).span());
+    reject(ErrorCode::TooLarge, {operation, "dilation"}, "a stream's kernel to span at most ",
+           option_limit / 2, " frames, got ", problem.axis(0).span());
   }
   return problem;
 }
@@ -324,13 +353,15 @@ inline void check_block(const LayerProblem& problem, const View<const float>& bl
   const Argument argument{name(problem.operation), "input"};
   const Shape& planned = problem.input.shape();
   if (block.rank() != 3 || block.shape()[0] != planned[0] || block.shape()[1] != planned[1]) {
-    reject(ErrorCode::InvalidShape, argument, "a block [", planned[0], ", ", planned[1], ", frames], got ", block.shape());
+    reject(ErrorCode::InvalidShape, argument, "a block [", planned[0], ", ", planned[1],
+           ", frames], got ", block.shape());
   }
   check_view(argument, block);
 }
 
 /// The output's shape, for an input that must fit the plan.
-inline Shape planned_output_shape(const LayerProblem& problem, const Shape& planned, const Shape& input) {
+inline Shape planned_output_shape(const LayerProblem& problem, const Shape& planned,
+                                  const Shape& input) {
   const Argument argument{name(problem.operation), "input"};
   check_layout(argument, input);
   if (problem.operation == Operation::Linear) {
@@ -361,7 +392,8 @@ struct RunTerms {
 
   /// `channels` is the size of the output's `channel_axis` before any gate.
   template <class Options>
-  RunTerms(const char* operation, const View<float>& output, int channel_axis, Index channels, const Options& options) {
+  RunTerms(const char* operation, const View<float>& output, int channel_axis, Index channels,
+           const Options& options) {
     if (!options.addend.absent()) {
       Shape ungated = output.shape();
       ungated[channel_axis] = channels;
@@ -370,7 +402,8 @@ struct RunTerms {
     }
     if (!options.residual.absent()) {
       residual = broadcast({operation, "residual"}, options.residual, output.shape());
-      if (!same_elements(output, *residual)) check_apart({operation, "output"}, output, "residual", options.residual);
+      if (!same_elements(output, *residual))
+        check_apart({operation, "output"}, output, "residual", options.residual);
     }
   }
 
@@ -383,7 +416,8 @@ inline void check_workspace(const char* operation, std::span<float> workspace, I
                             const LayerCall& call) {
   const Argument argument{operation, "workspace"};
   if (workspace.size() < to_size(needed)) {
-    reject(ErrorCode::InvalidArgument, argument, "at least ", needed, " floats, got ", workspace.size());
+    reject(ErrorCode::InvalidArgument, argument, "at least ", needed, " floats, got ",
+           workspace.size());
   }
   const View<float> used{workspace.data(), {needed}};
   check_view(argument, used);

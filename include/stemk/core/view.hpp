@@ -73,8 +73,9 @@ class View {
     Shape sizes = shape();
     Shape steps = strides();
     if (begin < 0 || begin > end || end > sizes[axis] || step < 1) {
-      detail::reject(ErrorCode::InvalidArgument, {"View::slice", "range"}, "0 <= begin <= end <= ",
-                     sizes[axis], " and a step of 1 or more, got ", begin, ", ", end, " and ", step);
+      detail::reject(ErrorCode::InvalidArgument, {"View::slice", "range"},
+                     "0 <= begin <= end <= ", sizes[axis], " and a step of 1 or more, got ", begin,
+                     ", ", end, " and ", step);
     }
     sizes[axis] = detail::ceil_div(end - begin, step);
     const bool has_elements = data_ != nullptr && layout_.elements() > 0 && begin < end;

@@ -21,10 +21,12 @@ enum class Coverage { Sample, Everything };
 /// Checks a dense result against `exact(place)`, and throws if it is wrong. Returns false if the
 /// data proves nothing: it is silent, near overflow, or not finite.
 template <class Exact>
-bool check_outputs(const View<float>& result, Coverage coverage, Index reduction, Precision precision,
-                   std::initializer_list<View<const float>> operands, Exact exact) {
+bool check_outputs(const View<float>& result, Coverage coverage, Index reduction,
+                   Precision precision, std::initializer_list<View<const float>> operands,
+                   Exact exact) {
   // The second term is the most that any order of fp32 additions can lose. A probe's data is kind.
-  const double rounding = 5e-6 + (coverage == Coverage::Sample ? static_cast<double>(reduction) * 6e-8 : 0);
+  const double rounding =
+      5e-6 + (coverage == Coverage::Sample ? static_cast<double>(reduction) * 6e-8 : 0);
   const double tolerance = precision == Precision::reduced ? rounding + 1e-2 : rounding;
   const Index size = result.layout().elements();
   const Index count = coverage == Coverage::Sample ? std::min<Index>(size, 24) : size;
@@ -32,27 +34,37 @@ bool check_outputs(const View<float>& result, Coverage coverage, Index reduction
   for (Index i = 0; i < count; ++i) {
     // Both ends, and between them steps of the golden ratio, which fall in line with no axis.
     const double fraction = std::fmod(static_cast<double>(i) * 0.6180339887498949, 1.0);
-    const Index number = count == size ? i : i == 1 ? size - 1 : static_cast<Index>(fraction * static_cast<double>(size - 1));
+    const Index number = count == size ? i
+                         : i == 1      ? size - 1
+                                  : static_cast<Index>(fraction * static_cast<double>(size - 1));
     const Shape place = unravel(number, result.shape());
     const ExactSum sum = exact(place);
     const float value = element(result, place);
     if (!is_finite(static_cast<float>(4 * sum.magnitude))) return false;
     proven = proven || sum.has_signal;
-    if (is_finite(value) && std::abs(value - sum.value) <= tolerance * sum.magnitude + 1e-30) continue;
-    if (!std::all_of(operands.begin(), operands.end(), [](const auto& view) { return all_finite(view); })) return false;
-    throw std::runtime_error(concat("output ", place, " of ", result.shape(), " is ", double{value}, ", expected ", sum.value));
+    if (is_finite(value) && std::abs(value - sum.value) <= tolerance * sum.magnitude + 1e-30)
+      continue;
+    if (!std::all_of(operands.begin(), operands.end(),
+                     [](const auto& view) { return all_finite(view); }))
+      return false;
+    throw std::runtime_error(concat("output ", place, " of ", result.shape(), " is ", double{value},
+                                    ", expected ", sum.value));
   }
   return proven;
 }
 
 inline bool check_outputs(const GemmCall& call, Coverage coverage) {
-  return check_outputs(call.c, coverage, call.k, call.options.precision, {call.a, call.b},
-                       [&](const Shape& place) { return exact_product(call, place[0], place[1], place[2]); });
+  return check_outputs(
+      call.c, coverage, call.k, call.options.precision, {call.a, call.b},
+      [&](const Shape& place) { return exact_product(call, place[0], place[1], place[2]); });
 }
 
-inline bool check_outputs(const LayerProblem& problem, const LayerWeights& weights, const LayerCall& call, Coverage coverage) {
-  return check_outputs(call.output, coverage, problem.in_per_group() * problem.taps(), problem.precision, {call.input},
-                       [&](const Shape& place) { return exact_output(problem, weights, call.input, place); });
+inline bool check_outputs(const LayerProblem& problem, const LayerWeights& weights,
+                          const LayerCall& call, Coverage coverage) {
+  return check_outputs(call.output, coverage, problem.in_per_group() * problem.taps(),
+                       problem.precision, {call.input}, [&](const Shape& place) {
+                         return exact_output(problem, weights, call.input, place);
+                       });
 }
 
 }

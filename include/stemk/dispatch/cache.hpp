@@ -11,14 +11,17 @@
 namespace stemk::inline STEMK_ABI::detail {
 
 inline Index seconds_now() {
-  return std::chrono::duration_cast<std::chrono::seconds>(std::chrono::system_clock::now().time_since_epoch()).count();
+  return std::chrono::duration_cast<std::chrono::seconds>(
+             std::chrono::system_clock::now().time_since_epoch())
+      .count();
 }
 
 /// A file that is locked and says "running" while a probe lasts. One that says so and is not locked
 /// was left by a process that died.
 class ProbeMark {
  public:
-  explicit ProbeMark(std::filesystem::path path) : path_(std::move(path)), file_(path_.empty() ? File{} : open_file(path_, Access::Create)) {
+  explicit ProbeMark(std::filesystem::path path)
+      : path_(std::move(path)), file_(path_.empty() ? File{} : open_file(path_, Access::Create)) {
     if (file_ && lock_file(file_, true)) say(running);
   }
   ProbeMark(const ProbeMark&) = delete;
@@ -57,9 +60,11 @@ class Cache {
   /// An empty `folder` makes a cache that remembers nothing.
   explicit Cache(const std::string& folder) : folder_(utf8_path(folder)) {}
 
-  [[nodiscard]] std::optional<CacheEntry> find(Kind kind, const std::string& key, Index now = seconds_now()) const {
+  [[nodiscard]] std::optional<CacheEntry> find(Kind kind, const std::string& key,
+                                               Index now = seconds_now()) const {
     if (folder_.empty()) return {};
-    const std::optional<CacheEntry> entry = parse_entry(key, read_start(open_file(path_of(kind, key), Access::Read)));
+    const std::optional<CacheEntry> entry =
+        parse_entry(key, read_start(open_file(path_of(kind, key), Access::Read)));
     return entry && entry->is_fresh(now) ? entry : std::nullopt;
   }
 
@@ -67,7 +72,8 @@ class Cache {
     const std::filesystem::path draft = new_path(key, ".draft");
     File file = draft.empty() ? File{} : open_file(draft, Access::Create);
     if (!file) return;
-    const bool whole = std::fputs(format_entry(key, entry).c_str(), file.get()) >= 0 && std::fflush(file.get()) == 0;
+    const bool whole = std::fputs(format_entry(key, entry).c_str(), file.get()) >= 0 &&
+                       std::fflush(file.get()) == 0;
     file.reset();
     std::error_code error;
     if (whole) std::filesystem::rename(draft, path_of(kind, key), error);
@@ -82,15 +88,21 @@ class Cache {
     forget_crashes("");
   }
 
-  [[nodiscard]] ProbeMark mark_probe(const std::string& key) { return ProbeMark{new_path(key, ".probe")}; }
-  [[nodiscard]] std::size_t crashes(const std::string& key) const { return abandoned_marks(key).size(); }
+  [[nodiscard]] ProbeMark mark_probe(const std::string& key) {
+    return ProbeMark{new_path(key, ".probe")};
+  }
+  [[nodiscard]] std::size_t crashes(const std::string& key) const {
+    return abandoned_marks(key).size();
+  }
   void forget_crashes(const std::string& key) const { remove(abandoned_marks(key)); }
 
  private:
   using Paths = std::vector<std::filesystem::path>;
 
   /// An empty key gives what all names begin with.
-  static std::string stem_of(const std::string& key) { return key.empty() ? "stemk-" : concat("stemk-", digest(key), "."); }
+  static std::string stem_of(const std::string& key) {
+    return key.empty() ? "stemk-" : concat("stemk-", digest(key), ".");
+  }
 
   [[nodiscard]] std::filesystem::path path_of(Kind kind, const std::string& key) const {
     return folder_ / (stem_of(key) + (kind == Kind::Verdict ? "verdict" : "winner"));
@@ -101,22 +113,29 @@ class Cache {
     if (folder_.empty()) return {};
     std::error_code ignored;
     std::filesystem::create_directories(folder_, ignored);
-    return folder_ / concat(stem_of(key), process_id(), "-", std::chrono::steady_clock::now().time_since_epoch().count(), "-", ++serial_, ending);
+    return folder_ / concat(stem_of(key), process_id(), "-",
+                            std::chrono::steady_clock::now().time_since_epoch().count(), "-",
+                            ++serial_, ending);
   }
 
-  [[nodiscard]] Paths files(const std::string& key, const char* ending, std::size_t most = SIZE_MAX) const {
+  [[nodiscard]] Paths files(const std::string& key, const char* ending,
+                            std::size_t most = SIZE_MAX) const {
     Paths found;
     const std::filesystem::path stem = stem_of(key);
     std::error_code error;
-    for (std::filesystem::directory_iterator i{folder_, error}, end; !error && i != end && found.size() < most; i.increment(error)) {
-      if (i->path().extension() == ending && i->path().filename().native().starts_with(stem.native())) found.push_back(i->path());
+    for (std::filesystem::directory_iterator i{folder_, error}, end;
+         !error && i != end && found.size() < most; i.increment(error)) {
+      if (i->path().extension() == ending &&
+          i->path().filename().native().starts_with(stem.native()))
+        found.push_back(i->path());
     }
     return found;
   }
 
   [[nodiscard]] Paths abandoned_marks(const std::string& key) const {
     Paths marks = files(key, ".probe");
-    std::erase_if(marks, [](const std::filesystem::path& path) { return !ProbeMark::is_abandoned(path); });
+    std::erase_if(marks,
+                  [](const std::filesystem::path& path) { return !ProbeMark::is_abandoned(path); });
     return marks;
   }
 

@@ -1,4 +1,5 @@
-// The text of one file in the cache. Anything that is not a whole entry for the right key is a miss.
+// The text of one file in the cache. Anything that is not a whole entry for the right key is a
+// miss.
 #pragma once
 
 #include <cstdint>
@@ -29,13 +30,15 @@ inline std::string digest(std::string_view text) {
 
 inline std::string one_line(std::string_view text) {
   std::string line{text.substr(0, 1000)};
-  std::replace_if(line.begin(), line.end(), [](char c) { return static_cast<unsigned char>(c) < ' '; }, ' ');
+  std::replace_if(
+      line.begin(), line.end(), [](char c) { return static_cast<unsigned char>(c) < ' '; }, ' ');
   return line;
 }
 
 /// The last line is a digest of the rest and of the whole key.
 inline std::string format_entry(const std::string& key, const CacheEntry& entry) {
-  const std::string body = concat("stemk cache 1\n", one_line(key), "\n", one_line(entry.value), "\n", one_line(entry.detail), "\n", entry.made, "\n");
+  const std::string body = concat("stemk cache 1\n", one_line(key), "\n", one_line(entry.value),
+                                  "\n", one_line(entry.detail), "\n", entry.made, "\n");
   return concat(body, digest(key + body), "\n");
 }
 

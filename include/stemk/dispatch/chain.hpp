@@ -19,7 +19,8 @@ struct Provider {
   std::vector<std::string> devices;
   BackendFactory create;
   std::atomic<ProviderState> state{ProviderState::Untried};
-  std::atomic<Index> checked_gemm{0};  ///< The work in the largest product that has been spot-checked.
+  std::atomic<Index> checked_gemm{
+      0};  ///< The work in the largest product that has been spot-checked.
 
   std::mutex mutex;  ///< Guards `reason`, and the rest until `backend` is set.
   std::string reason;
@@ -43,10 +44,13 @@ class Chain {
       provider.kind = status.kind;
       provider.name = status.name;
       provider.devices = status.devices;
-      provider.create = status.kind == EpKind::Custom ? options.backends[providers_.size() - 1].create : built_in_backend(status.kind, host.machine());
+      provider.create = status.kind == EpKind::Custom
+                            ? options.backends[providers_.size() - 1].create
+                            : built_in_backend(status.kind, host.machine());
       if (status.state == ProviderState::Untried) order_.push_back(&provider);
       if (status.kind == EpKind::Cpu) provider.info = CpuBackend::info();
-      if (status.kind == EpKind::Cpu && status.state == ProviderState::Untried) status = {.state = ProviderState::Healthy, .reason = "stemk's own kernels"};
+      if (status.kind == EpKind::Cpu && status.state == ProviderState::Untried)
+        status = {.state = ProviderState::Healthy, .reason = "stemk's own kernels"};
       settle(provider, status.state, status.reason);
     }
     if (is_forced()) ready(*order_[0]);
@@ -56,7 +60,8 @@ class Chain {
 
   ~Chain() {
     for (Provider& provider : providers_) {
-      if (is_cut_off(provider)) static_cast<void>(provider.backend.release());  // It would join threads that are gone.
+      if (is_cut_off(provider))
+        static_cast<void>(provider.backend.release());  // It would join threads that are gone.
     }
   }
 
@@ -65,7 +70,8 @@ class Chain {
   [[nodiscard]] bool is_forced() const { return !host_.settings.forced.empty(); }
 
   Provider& of_kind(EpKind kind) {
-    return *std::find_if(providers_.begin(), providers_.end(), [&](const Provider& provider) { return provider.kind == kind; });
+    return *std::find_if(providers_.begin(), providers_.end(),
+                         [&](const Provider& provider) { return provider.kind == kind; });
   }
 
   /// Whether a provider may be used. The first call creates and probes it. A forced one throws.
@@ -73,8 +79,10 @@ class Chain {
     if (provider.state == ProviderState::Healthy && !is_cut_off(provider)) return true;
     const std::lock_guard lock{provider.mutex};
     if (provider.state == ProviderState::Untried) activate(provider);
-    if (provider.state == ProviderState::Healthy && is_cut_off(provider)) settle(provider, ProviderState::Unavailable, lost_in_fork);
-    if (provider.state == ProviderState::Healthy || !is_forced()) return provider.state == ProviderState::Healthy;
+    if (provider.state == ProviderState::Healthy && is_cut_off(provider))
+      settle(provider, ProviderState::Unavailable, lost_in_fork);
+    if (provider.state == ProviderState::Healthy || !is_forced())
+      return provider.state == ProviderState::Healthy;
     throw_for(provider, provider.state, provider.reason);
   }
 
@@ -93,15 +101,21 @@ class Chain {
       Failure failure = failure_of([&] { declined = use(*provider); });
       if (declined != nullptr) failure = {Failure::Kind::Declined, declined};
       if (!failure) return;
-      if (failure.kind == Failure::Kind::OutOfMemory && provider == order.back()) throw std::bad_alloc();
-      if (failure.kind == Failure::Kind::Fault) condemn(*provider, pick, concat(name(operation), ": ", failure.reason));
+      if (failure.kind == Failure::Kind::OutOfMemory && provider == order.back())
+        throw std::bad_alloc();
+      if (failure.kind == Failure::Kind::Fault)
+        condemn(*provider, pick, concat(name(operation), ": ", failure.reason));
       if (pick || is_forced()) {
-        throw Error(ErrorCode::Unsupported, concat(name(operation), ": forced execution provider '", provider->name, "' cannot do this problem: ", failure.reason));
+        throw Error(ErrorCode::Unsupported,
+                    concat(name(operation), ": forced execution provider '", provider->name,
+                           "' cannot do this problem: ", failure.reason));
       }
       host_.log.debug(name(operation), ": passing over ", provider->name, ": ", failure.reason);
       reasons.push_back(concat(provider->name, ": ", failure.reason));
     }
-    throw Error(ErrorCode::Unsupported, concat(name(operation), ": no provider in the chain can do this problem (", joined(reasons, "; "), ")"));
+    throw Error(ErrorCode::Unsupported,
+                concat(name(operation), ": no provider in the chain can do this problem (",
+                       joined(reasons, "; "), ")"));
   }
 
   /// Marks a provider unhealthy after a fault. A forced or picked one throws.
@@ -113,7 +127,9 @@ class Chain {
   }
 
   /// Whether this is a forked child, in which the provider's threads are gone.
-  [[nodiscard]] bool is_cut_off(const Provider& provider) const { return provider.info.own_threads && host_.pool.forked(); }
+  [[nodiscard]] bool is_cut_off(const Provider& provider) const {
+    return provider.info.own_threads && host_.pool.forked();
+  }
 
   std::vector<ProviderStatus> statuses() {
     std::vector<ProviderStatus> all;
@@ -126,47 +142,57 @@ class Chain {
 
   static ProviderStatus status(Provider& provider) {
     const std::lock_guard lock{provider.mutex};
-    return {provider.kind, provider.name, provider.state, provider.reason, provider.devices, provider.info};
+    return {provider.kind,   provider.name,    provider.state,
+            provider.reason, provider.devices, provider.info};
   }
 
-  [[noreturn]] static void throw_for(const Provider& provider, ProviderState state, const std::string& reason) {
+  [[noreturn]] static void throw_for(const Provider& provider, ProviderState state,
+                                     const std::string& reason) {
     if (state == ProviderState::Unhealthy) {
-      throw Error(ErrorCode::ProviderFailed, concat("Forced execution provider '", provider.name, "' failed health check: ", reason));
+      throw Error(ErrorCode::ProviderFailed, concat("Forced execution provider '", provider.name,
+                                                    "' failed health check: ", reason));
     }
     if (provider.backend) fail_to_activate(provider.name, reason);
-    throw Error(ErrorCode::ProviderFailed, concat("Failed to create forced execution provider '", provider.name, "': ", reason));
+    throw Error(ErrorCode::ProviderFailed, concat("Failed to create forced execution provider '",
+                                                  provider.name, "': ", reason));
   }
 
   void settle(Provider& provider, ProviderState state, const std::string& reason) const {
     provider.reason = reason;
     provider.state = state;
-    if (state != ProviderState::Untried) host_.log.debug(provider.name, " is ", name(state), ": ", reason);
+    if (state != ProviderState::Untried)
+      host_.log.debug(provider.name, " is ", name(state), ": ", reason);
   }
 
   /// Settles a provider's health, and remembers it.
   void pronounce(Provider& provider, ProviderState state, const std::string& reason) {
-    host_.cache.store(Cache::Kind::Verdict, key_of(provider), {std::string(name(state)), reason, seconds_now()});
+    host_.cache.store(Cache::Kind::Verdict, key_of(provider),
+                      {std::string(name(state)), reason, seconds_now()});
     host_.cache.forget_crashes(key_of(provider));
     settle(provider, state, reason);
   }
 
   [[nodiscard]] std::string key_of(const Provider& provider) const {
-    return concat(provider.identity, "; ", host_.identity(), "; workload ", workload_, own_probe_ ? "; own probe" : "");
+    return concat(provider.identity, "; ", host_.identity(), "; workload ", workload_,
+                  own_probe_ ? "; own probe" : "");
   }
 
   /// A library's pool may have been started before a fork, even by another context.
   [[nodiscard]] const char* bar_to_own_threads() const {
     if (host_.pool.forked() || is_forked_child()) return lost_in_fork;
-    return host_.pool.borrowed() ? "it has its own threads, and the caller supplies the context's" : nullptr;
+    return host_.pool.borrowed() ? "it has its own threads, and the caller supplies the context's"
+                                 : nullptr;
   }
 
   Failure create(Provider& provider) const {
     if (provider.backend) return {};
     return failure_of([&] {
-      std::unique_ptr<AnyBackend> backend = provider.create({bar_to_own_threads() != nullptr ? 1 : host_.pool.size()});
+      std::unique_ptr<AnyBackend> backend =
+          provider.create({bar_to_own_threads() != nullptr ? 1 : host_.pool.size()});
       if (!backend) throw std::runtime_error("its factory returned null");
       const BackendInfo info = backend->info();
-      provider.identity = concat(provider.name, " ", info.version, "; device ", info.device, "; driver ", info.driver);
+      provider.identity = concat(provider.name, " ", info.version, "; device ", info.device,
+                                 "; driver ", info.driver);
       provider.info = info;
       provider.backend = std::move(backend);
     });
@@ -175,24 +201,31 @@ class Chain {
   void create_picked(Provider& provider) const {
     if (provider.kind == EpKind::Cpu) return;
     const std::lock_guard lock{provider.mutex};
-    if (const Failure failure = create(provider)) throw_for(provider, ProviderState::Unavailable, failure.reason);
+    if (const Failure failure = create(provider))
+      throw_for(provider, ProviderState::Unavailable, failure.reason);
     if (is_cut_off(provider)) fail_to_activate(provider.name, lost_in_fork);
   }
 
   void activate(Provider& provider) {
-    if (const Failure failure = create(provider)) return settle(provider, ProviderState::Unavailable, failure.reason);
+    if (const Failure failure = create(provider))
+      return settle(provider, ProviderState::Unavailable, failure.reason);
     // One that is forced stays, on the single thread that it was created with.
-    if (const char* bar = provider.info.own_threads && !is_forced() ? bar_to_own_threads() : nullptr) {
+    if (const char* bar =
+            provider.info.own_threads && !is_forced() ? bar_to_own_threads() : nullptr) {
       return settle(provider, ProviderState::Unavailable, bar);
     }
-    if (trust_ == Trust::Assume) return settle(provider, ProviderState::Healthy, "under the caller's probe");
+    if (trust_ == Trust::Assume)
+      return settle(provider, ProviderState::Healthy, "under the caller's probe");
 
     const std::string key = key_of(provider);
     if (!host_.settings.cache_bypass) {
       const std::optional<CacheEntry> verdict = host_.cache.find(Cache::Kind::Verdict, key);
-      if (verdict && verdict->value == "healthy") return settle(provider, ProviderState::Healthy, "remembered");
-      if (verdict && !is_forced()) return settle(provider, ProviderState::Unhealthy, concat("remembered: ", verdict->detail));
-      if (!is_forced() && host_.cache.crashes(key) >= 2) return pronounce(provider, ProviderState::Unhealthy, "its probe ended the process twice");
+      if (verdict && verdict->value == "healthy")
+        return settle(provider, ProviderState::Healthy, "remembered");
+      if (verdict && !is_forced())
+        return settle(provider, ProviderState::Unhealthy, concat("remembered: ", verdict->detail));
+      if (!is_forced() && host_.cache.crashes(key) >= 2)
+        return pronounce(provider, ProviderState::Unhealthy, "its probe ended the process twice");
     }
     const Failure failure = failure_of([&] {
       const ProbeMark mark = host_.cache.mark_probe(key);
@@ -200,8 +233,10 @@ class Chain {
       Probe{*provider.backend, host_.scratch, host_.pool}.run();
       if (own_probe_) own_probe_(provider.name);
     });
-    if (failure.kind == Failure::Kind::OutOfMemory) return settle(provider, ProviderState::Unhealthy, failure.reason);
-    pronounce(provider, failure ? ProviderState::Unhealthy : ProviderState::Healthy, failure ? failure.reason : "passed its probe");
+    if (failure.kind == Failure::Kind::OutOfMemory)
+      return settle(provider, ProviderState::Unhealthy, failure.reason);
+    pronounce(provider, failure ? ProviderState::Unhealthy : ProviderState::Healthy,
+              failure ? failure.reason : "passed its probe");
   }
 
   Host& host_;

@@ -14,7 +14,8 @@ class Context {
  public:
   Context() : Context(Options{}) {}
   explicit Context(const Options& options)
-      : engine_(detail::reporting_memory("Context", [&] { return detail::make_engine(options); })) {}
+      : engine_(detail::reporting_memory("Context", [&] { return detail::make_engine(options); })) {
+  }
 
   // A move copies, so that no context is ever empty.
   Context(const Context&) = default;
@@ -30,7 +31,8 @@ class Context {
   [[nodiscard]] Report report() const { return engine_->report(false); }
 
   // For stemk's own use.
-  explicit Context(std::shared_ptr<detail::Engine> engine, std::in_place_t /*tag*/) : engine_(std::move(engine)) {}
+  explicit Context(std::shared_ptr<detail::Engine> engine, std::in_place_t /*tag*/)
+      : engine_(std::move(engine)) {}
   [[nodiscard]] const std::shared_ptr<detail::Engine>& engine() const { return engine_; }
 
  private:

@@ -16,7 +16,8 @@ class DeviceFilter {
   DeviceFilter() = default;
 
   /// `source` is the setting's name, for messages.
-  DeviceFilter(std::string_view text, const std::string& source, const std::vector<std::string>& providers)
+  DeviceFilter(std::string_view text, const std::string& source,
+               const std::vector<std::string>& providers)
       : description_(concat("'", text, "' in ", source)) {
     for (const std::string_view entry : split(text, ',')) {
       if (!folded(entry).empty()) terms_.push_back(parse(entry, providers));
@@ -28,8 +29,9 @@ class DeviceFilter {
 
   [[nodiscard]] bool matches(const std::vector<Device>& devices, std::size_t index) const {
     return terms_.empty() || std::any_of(terms_.begin(), terms_.end(), [&](const Term& term) {
-      return term.fits(devices[index]) && (!term.number || *term.number == term.rank_of(devices, index));
-    });
+             return term.fits(devices[index]) &&
+                    (!term.number || *term.number == term.rank_of(devices, index));
+           });
   }
 
   /// The filter that selects this device alone.
@@ -46,18 +48,22 @@ class DeviceFilter {
     std::optional<Index> number;
 
     [[nodiscard]] bool fits(const Device& device) const {
-      return (provider.empty() || provider == device.provider) && (type.empty() || type == device.type);
+      return (provider.empty() || provider == device.provider) &&
+             (type.empty() || type == device.type);
     }
     [[nodiscard]] Index rank_of(const std::vector<Device>& devices, std::size_t index) const {
-      return std::count_if(devices.data(), devices.data() + index, [&](const Device& device) { return fits(device); });
+      return std::count_if(devices.data(), devices.data() + index,
+                           [&](const Device& device) { return fits(device); });
     }
   };
 
   [[noreturn]] void refuse(const std::string& why) const {
-    throw Error(ErrorCode::InvalidSetting, concat("Invalid device filter ", description_, ": ", why));
+    throw Error(ErrorCode::InvalidSetting,
+                concat("Invalid device filter ", description_, ": ", why));
   }
 
-  [[nodiscard]] Term parse(std::string_view entry, const std::vector<std::string>& providers) const {
+  [[nodiscard]] Term parse(std::string_view entry,
+                           const std::vector<std::string>& providers) const {
     const std::vector<std::string_view> parts = split(entry, ':');
     if (parts.size() > 3) refuse("expected at most three parts, as in backend:type:number");
     Term term;
@@ -71,7 +77,8 @@ class DeviceFilter {
         term.type = part;
       } else if (contains(providers, part) || is_filter_word(part)) {
         const bool has_host = (part == "host") != (term.provider == "cpu");
-        if (!term.provider.empty()) refuse(has_host ? "'host' cannot go with another backend" : "it gives two backends");
+        if (!term.provider.empty())
+          refuse(has_host ? "'host' cannot go with another backend" : "it gives two backends");
         term.provider = part == "host" ? "cpu" : part;
       } else if (!part.empty()) {
         refuse(concat("'", part, "' is not a backend, a device type or a number"));

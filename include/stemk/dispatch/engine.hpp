@@ -43,9 +43,11 @@ class Engine {
   virtual Report report(bool probe) = 0;
   virtual void gemm(const GemmCall& call, Pick pick) = 0;
   /// An unchecked strided copy on this thread, with the vector kernels.
-  virtual void copy(const Shape& shape, const float* from, const Shape& from_strides, float* to, const Shape& to_strides) = 0;
+  virtual void copy(const Shape& shape, const float* from, const Shape& from_strides, float* to,
+                    const Shape& to_strides) = 0;
   virtual void apply(const ApplyCall& call) = 0;
-  virtual std::unique_ptr<PlannedLayer> plan(const LayerProblem& problem, const LayerWeights& weights, Pick pick) = 0;
+  virtual std::unique_ptr<PlannedLayer> plan(const LayerProblem& problem,
+                                             const LayerWeights& weights, Pick pick) = 0;
 };
 
 STEMK_ENGINE_API std::shared_ptr<Engine> make_engine(const Options& options);

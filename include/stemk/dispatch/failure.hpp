@@ -19,7 +19,9 @@ struct Failure {
   /// Throws what `failure_of` would turn into this again.
   void rethrow() const {
     if (kind == Kind::OutOfMemory) throw std::bad_alloc();
-    if (*this) throw Error(kind == Kind::Declined ? ErrorCode::Unsupported : ErrorCode::ProviderFailed, reason);
+    if (*this)
+      throw Error(kind == Kind::Declined ? ErrorCode::Unsupported : ErrorCode::ProviderFailed,
+                  reason);
   }
 };
 
@@ -33,7 +35,10 @@ Failure failure_of(const Action& action) {
     return {Kind::OutOfMemory, "out of memory"};
   } catch (const Error& error) {
     const ErrorCode code = error.code();
-    return {code == ErrorCode::Unsupported ? Kind::Declined : code == ErrorCode::OutOfMemory ? Kind::OutOfMemory : Kind::Fault, error.what()};
+    return {code == ErrorCode::Unsupported   ? Kind::Declined
+            : code == ErrorCode::OutOfMemory ? Kind::OutOfMemory
+                                             : Kind::Fault,
+            error.what()};
   } catch (const std::exception& error) {
     return {Kind::Fault, error.what()};
   } catch (...) {

@@ -44,7 +44,8 @@ inline const char* guarded_gemm(Host& host, Provider& provider, const GemmCall& 
     View<const float> stored = broadcast({"gemm", "operand"}, view, shape);
     const bool by_columns = matrix[0] > 1 && matrix[1] > 1 && view.strides()[last - 1] == 1;
     if (by_columns) stored = stored.transposed();
-    stored = staging.input(stored, stored.shape()).reshape({-1, matrix[by_columns ? 1 : 0], matrix[by_columns ? 0 : 1]});
+    stored = staging.input(stored, stored.shape())
+                 .reshape({-1, matrix[by_columns ? 1 : 0], matrix[by_columns ? 0 : 1]});
     return by_columns ? stored.transposed() : stored;
   };
   const View<const float> a = operand(call.a);
@@ -54,24 +55,29 @@ inline const char* guarded_gemm(Host& host, Provider& provider, const GemmCall& 
   const bool direct = options.beta == 0 && lies_as(call.c.layout(), dense);
   const View<float> product = direct ? View<float>{call.c.data(), dense} : staging.temporary(dense);
   const View<float> c = product.reshape({-1, call.m, call.n});
-  const GemmCall bare{a, b, c, {.precision = options.precision}, call.batches, call.m, call.n, call.k};
+  const GemmCall bare{a,      b,      c,     {.precision = options.precision}, call.batches,
+                      call.m, call.n, call.k};
   if (const char* declined = provider.backend->declines(bare)) return declined;
 
-  const Failure failure = failure_of([&] { provider.backend->gemm(bare, host.scratch, host.pool); });
+  const Failure failure =
+      failure_of([&] { provider.backend->gemm(bare, host.scratch, host.pool); });
   if (failure.kind == Failure::Kind::Declined) {
     host.cpu.gemm(call, host.scratch, host.pool);
     return nullptr;
   }
   failure.rethrow();
   const Index work = capped_product(dense.elements(), call.k);
-  if (work > provider.checked_gemm && check_outputs(bare, Coverage::Sample)) provider.checked_gemm = work;
+  if (work > provider.checked_gemm && check_outputs(bare, Coverage::Sample))
+    provider.checked_gemm = work;
 
-  const auto combine = [&](float factor, const View<const float>& scaled, const View<const float>* added, const View<float>& to) {
+  const auto combine = [&](float factor, const View<const float>& scaled,
+                           const View<const float>* added, const View<float>& to) {
     const View<const float> factors{&factor, dense.shape(), Shape::filled(dense.rank(), 0)};
     cpu::apply(host.machine(), host.pool, {{}, nullptr, &factors, added}, 0, scaled, to);
   };
   const View<const float> result = product;
-  if (options.alpha != 1 || (!direct && options.beta == 0)) combine(options.alpha, result, nullptr, options.beta == 0 ? call.c : product);
+  if (options.alpha != 1 || (!direct && options.beta == 0))
+    combine(options.alpha, result, nullptr, options.beta == 0 ? call.c : product);
   if (options.beta != 0) combine(options.beta, call.c, &result, call.c);
   return nullptr;
 }
@@ -87,9 +93,14 @@ inline LayerProblem bare_problem(LayerProblem problem) {
 class GuardedLayer final : public LayerKernel {
  public:
   /// `constants` must outlive it.
-  GuardedLayer(Host& host, AnyBackend& backend, const LayerProblem& problem, const LayerWeights& constants)
-      : host_(host), bare_(bare_problem(problem)), weights_{constants.weights, constants.bias, {}}, activation_(problem.activation),
-        scale_(constants.scale, problem.output.shape()), kernel_(backend.plan(bare_, weights_)) {
+  GuardedLayer(Host& host, AnyBackend& backend, const LayerProblem& problem,
+               const LayerWeights& constants)
+      : host_(host),
+        bare_(bare_problem(problem)),
+        weights_{constants.weights, constants.bias, {}},
+        activation_(problem.activation),
+        scale_(constants.scale, problem.output.shape()),
+        kernel_(backend.plan(bare_, weights_)) {
     if (!kernel_) throw std::runtime_error("its plan is null");
     host_.scratch.claim(kernel_->scratch_size());
   }
@@ -102,11 +113,13 @@ class GuardedLayer final : public LayerKernel {
     Shape shape = call.output.shape();
     shape[1] = bare_.out_channels;
     const Layout dense = bare_.dense(shape);
-    const bool direct = !activation_.is_gate() && call.residual == nullptr && lies_as(call.output.layout(), dense);
+    const bool direct =
+        !activation_.is_gate() && call.residual == nullptr && lies_as(call.output.layout(), dense);
 
     Staging staging{host_};
     const View<const float> input = staging.input(call.input, bare_.dense(call.input.shape()));
-    const View<float> sums = direct ? View<float>{call.output.data(), dense} : staging.temporary(dense);
+    const View<float> sums =
+        direct ? View<float>{call.output.data(), dense} : staging.temporary(dense);
     const LayerCall bare{input, sums};
     const Failure failure = failure_of([&] {
       if (input.layout().elements() == 0) throw Error(ErrorCode::Unsupported, "the input is empty");

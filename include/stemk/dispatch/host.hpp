@@ -11,15 +11,20 @@ namespace stemk::inline STEMK_ABI::detail {
 
 struct Host {
   Host(const Options& options, Settings chosen)
-      : settings(std::move(chosen)), log(settings.debug, options.log), cache(settings.cache_dir),
-        pool(settings.threads > 0 ? settings.threads : usable_cores(), options.parallel_for), cpu(best_machine()) {
+      : settings(std::move(chosen)),
+        log(settings.debug, options.log),
+        cache(settings.cache_dir),
+        pool(settings.threads > 0 ? settings.threads : usable_cores(), options.parallel_for),
+        cpu(best_machine()) {
     if (settings.cache_reset) cache.reset();
   }
 
   [[nodiscard]] const cpu::Machine& machine() const { return cpu.machine(); }
 
   /// What a verdict or a timing depends on, apart from the provider.
-  [[nodiscard]] std::string identity() const { return concat("stemk " STEMK_VERSION "; ", system_name(), "; ", processor.name); }
+  [[nodiscard]] std::string identity() const {
+    return concat("stemk " STEMK_VERSION "; ", system_name(), "; ", processor.name);
+  }
 
   Settings settings;
   Log log;
@@ -35,7 +40,8 @@ struct Host {
     const std::vector<std::string> names = isa_names();
     cpu::Machine machine{{}, processor.caches, pool.size()};
     for (const cpu::Isa& isa : cpu::runnable_isas(processor)) {
-      if (std::find(names.begin(), names.end(), isa.name) - names.begin() <= settings.max_isa) machine.isa = isa;
+      if (std::find(names.begin(), names.end(), isa.name) - names.begin() <= settings.max_isa)
+        machine.isa = isa;
     }
     return machine;
   }

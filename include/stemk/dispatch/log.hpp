@@ -14,7 +14,8 @@ namespace stemk::inline STEMK_ABI::detail {
 
 class Log {
  public:
-  Log(bool debugging, std::function<void(std::string_view)> sink) : debugging_(debugging), sink_(std::move(sink)) {}
+  Log(bool debugging, std::function<void(std::string_view)> sink)
+      : debugging_(debugging), sink_(std::move(sink)) {}
 
   [[nodiscard]] bool debugging() const { return debugging_; }
 
@@ -39,17 +40,23 @@ class Log {
 
 /// Enough of a problem to tell it from one that runs at another speed.
 inline std::string describe(const LayerProblem& problem) {
-  std::string text = concat(name(problem.operation), " ", problem.input.shape(), " to ", problem.out_channels, problem.channels_last ? " channels-last" : "");
+  std::string text = concat(name(problem.operation), " ", problem.input.shape(), " to ",
+                            problem.out_channels, problem.channels_last ? " channels-last" : "");
   for (int i = 0; i < problem.spatial_rank() && problem.operation != Operation::Linear; ++i) {
     const AxisGeometry& axis = problem.axis(i);
-    text += concat(" k", axis.kernel, "s", axis.stride, "d", axis.dilation, "o", problem.output.shape()[2 + i]);
+    text += concat(" k", axis.kernel, "s", axis.stride, "d", axis.dilation, "o",
+                   problem.output.shape()[2 + i]);
   }
-  return concat(text, problem.groups > 1 ? concat(" g", problem.groups) : "", problem.precision == Precision::exact ? " exact" : "");
+  return concat(text, problem.groups > 1 ? concat(" g", problem.groups) : "",
+                problem.precision == Precision::exact ? " exact" : "");
 }
 
 inline std::string describe(const GemmCall& call) {
-  const auto by_columns = [&](const auto& view) { return call.matrix(view, 0).column != 1 ? "T" : "N"; };
-  return concat("gemm ", call.batches, " x m", call.m, " n", call.n, " k", call.k, " ", by_columns(call.a), by_columns(call.b), by_columns(call.c));
+  const auto by_columns = [&](const auto& view) {
+    return call.matrix(view, 0).column != 1 ? "T" : "N";
+  };
+  return concat("gemm ", call.batches, " x m", call.m, " n", call.n, " k", call.k, " ",
+                by_columns(call.a), by_columns(call.b), by_columns(call.c));
 }
 
 /// Time by layer.
@@ -64,7 +71,8 @@ class Timings {
   /// Adds its lifetime to a row, unless that is null.
   class Stopwatch {
    public:
-    explicit Stopwatch(Row* row) : row_(row), start_(row != nullptr ? Clock::now() : Clock::time_point{}) {}
+    explicit Stopwatch(Row* row)
+        : row_(row), start_(row != nullptr ? Clock::now() : Clock::time_point{}) {}
     Stopwatch(const Stopwatch&) = delete;
     Stopwatch& operator=(const Stopwatch&) = delete;
     ~Stopwatch() {
@@ -83,7 +91,8 @@ class Timings {
   Row* row(const std::string& layer) {
     const std::lock_guard lock{mutex_};
     for (const std::string& name : {layer, std::string("others")}) {
-      const auto found = std::find_if(rows_.begin(), rows_.end(), [&](const Row& row) { return row.name == name; });
+      const auto found = std::find_if(rows_.begin(), rows_.end(),
+                                      [&](const Row& row) { return row.name == name; });
       if (found != rows_.end()) return &*found;
     }
     rows_.emplace_back().name = rows_.size() < 1000 ? layer : "others";
@@ -92,13 +101,17 @@ class Timings {
 
   void print(const Log& log) {
     if (rows_.empty()) return;
-    const auto column = [](const std::string& text) { return std::string(12 - std::min<std::size_t>(text.size(), 11), ' ') + text; };
+    const auto column = [](const std::string& text) {
+      return std::string(12 - std::min<std::size_t>(text.size(), 11), ' ') + text;
+    };
     rows_.sort([](const Row& a, const Row& b) { return a.nanoseconds > b.nanoseconds; });
     log.write(concat(column("total us"), column("calls"), column("ns a call"), "  layer"));
     for (const Row& row : rows_) {
       const Index time = row.nanoseconds;
       const Index calls = row.calls;
-      if (calls > 0) log.write(concat(column(concat(time / 1000)), column(concat(calls)), column(concat(time / calls)), "  ", row.name));
+      if (calls > 0)
+        log.write(concat(column(concat(time / 1000)), column(concat(calls)),
+                         column(concat(time / calls)), "  ", row.name));
     }
   }
 

@@ -52,7 +52,8 @@ struct Options {
 
   std::optional<bool> debug{};  ///< Reports each decision. The default is on if `log` is set.
   std::optional<bool> perf{};   ///< Reports the time of each layer when the context ends.
-  std::function<void(std::string_view line)> log{};  ///< In place of stderr. Any thread may call it.
+  std::function<void(std::string_view line)>
+      log{};  ///< In place of stderr. Any thread may call it.
 
   bool read_environment = true;  ///< Plug-ins should turn this off.
   ParallelFor parallel_for{};    ///< The caller's threads, in place of stemk's.

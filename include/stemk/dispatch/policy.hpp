@@ -15,12 +15,15 @@ class Chooser {
   /// With fewer multiply-adds, a problem is over before another library has begun it.
   static constexpr double small_work = 1e6;
 
-  Chooser(Host& host, Chain& chain) : host_(host), chain_(chain), policy_(host.settings.policy), usual_(chain.order()) {
+  Chooser(Host& host, Chain& chain)
+      : host_(host), chain_(chain), policy_(host.settings.policy), usual_(chain.order()) {
     // The cpu kernels need no transfer and no change of layout. The caller's own backends are there
     // because the caller wants them.
     if (policy_ != Policy::ordered) promote(usual_, EpKind::Cpu);
-    for (const Provider* provider : chain.order()) has_custom_ = has_custom_ || provider->kind == EpKind::Custom;
-    has_winners_ = policy_ == Policy::fastest && usual_.size() > 1 && !host.settings.cache_bypass && host.cache.has_winners();
+    for (const Provider* provider : chain.order())
+      has_custom_ = has_custom_ || provider->kind == EpKind::Custom;
+    has_winners_ = policy_ == Policy::fastest && usual_.size() > 1 && !host.settings.cache_bypass &&
+                   host.cache.has_winners();
     lacks_kernels_ = policy_ == Policy::fastest && cpu::runnable_isas(host.processor).size() == 1;
   }
 
@@ -28,32 +31,43 @@ class Chooser {
 
   /// Whether problems of this size may get another order than the usual one.
   [[nodiscard]] bool varies(double work) const {
-    return usual_.size() > 1 && (policy_ == Policy::measure || ((has_winners_ || lacks_kernels_) && (work >= small_work || has_custom_)));
+    return usual_.size() > 1 &&
+           (policy_ == Policy::measure ||
+            ((has_winners_ || lacks_kernels_) && (work >= small_work || has_custom_)));
   }
 
   /// `suits_libraries` means that they need no change of layout. A null `trial` rules out timing.
-  Providers order(const std::string& problem, Operation operation, double work, bool suits_libraries, const Trial& trial) {
+  Providers order(const std::string& problem, Operation operation, double work,
+                  bool suits_libraries, const Trial& trial) {
     if (!varies(work)) return usual_;
-    const std::string key = concat(problem, "; ", host_.identity(), "; ", host_.machine().isa.name, " x ", host_.pool.size());
-    Provider* winner = policy_ == Policy::measure && trial ? measure(key, operation, trial) : remembered(key);
+    const std::string key = concat(problem, "; ", host_.identity(), "; ", host_.machine().isa.name,
+                                   " x ", host_.pool.size());
+    Provider* winner =
+        policy_ == Policy::measure && trial ? measure(key, operation, trial) : remembered(key);
     // Without vector kernels for this processor, a library that has them is the better guess.
-    Providers order = winner == nullptr && lacks_kernels_ && suits_libraries ? chain_.order() : usual_;
-    if (const auto place = std::find(order.begin(), order.end(), winner); place != order.end()) std::rotate(order.begin(), place, place + 1);
+    Providers order =
+        winner == nullptr && lacks_kernels_ && suits_libraries ? chain_.order() : usual_;
+    if (const auto place = std::find(order.begin(), order.end(), winner); place != order.end())
+      std::rotate(order.begin(), place, place + 1);
     return order;
   }
 
  private:
   /// Moves a provider ahead of all but the caller's own.
   static void promote(Providers& order, EpKind kind) {
-    const auto first = std::find_if(order.begin(), order.end(), [](const Provider* p) { return p->kind != EpKind::Custom; });
-    const auto place = std::find_if(first, order.end(), [&](const Provider* p) { return p->kind == kind; });
+    const auto first = std::find_if(order.begin(), order.end(),
+                                    [](const Provider* p) { return p->kind != EpKind::Custom; });
+    const auto place =
+        std::find_if(first, order.end(), [&](const Provider* p) { return p->kind == kind; });
     if (place != order.end()) std::rotate(first, place, place + 1);
   }
 
   Provider* remembered(const std::string& key) {
     const std::optional<CacheEntry> entry = host_.cache.find(Cache::Kind::Winner, key);
     for (Provider* provider : usual_) {
-      if (!entry || provider->name != entry->value || !chain_.ready(*provider) || one_line(provider->identity) != entry->detail) continue;
+      if (!entry || provider->name != entry->value || !chain_.ready(*provider) ||
+          one_line(provider->identity) != entry->detail)
+        continue;
       host_.log.debug(provider->name, " is the remembered winner of ", key);
       return provider;
     }
@@ -67,14 +81,17 @@ class Chooser {
       if (!chain_.ready(*provider)) continue;
       double seconds = 0;
       const Failure failure = failure_of([&] { seconds = least_seconds(trial(*provider), best); });
-      if (failure.kind == Failure::Kind::Fault) chain_.condemn(*provider, {}, concat(name(operation), ": ", failure.reason));
-      host_.log.debug(provider->name, failure ? concat(" is not timed: ", failure.reason) : concat(" takes ", seconds * 1e6, " us"));
+      if (failure.kind == Failure::Kind::Fault)
+        chain_.condemn(*provider, {}, concat(name(operation), ": ", failure.reason));
+      host_.log.debug(provider->name, failure ? concat(" is not timed: ", failure.reason)
+                                              : concat(" takes ", seconds * 1e6, " us"));
       // A near tie goes to the earlier provider, so that noise does not change the choice.
       if (failure || (winner != nullptr && seconds > 0.97 * best)) continue;
       winner = provider;
       best = seconds;
     }
-    if (winner != nullptr) host_.cache.store(Cache::Kind::Winner, key, {winner->name, winner->identity, seconds_now()});
+    if (winner != nullptr)
+      host_.cache.store(Cache::Kind::Winner, key, {winner->name, winner->identity, seconds_now()});
     return winner;
   }
 
@@ -86,7 +103,8 @@ class Chooser {
     for (int round = 0; round < 3 || (round < 200 && spent < 5e-3); ++round) {
       const auto start = std::chrono::steady_clock::now();
       run();
-      const double seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+      const double seconds =
+          std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
       least = std::min(least, seconds);
       spent += seconds;
       if (to_beat > 0 && least > 3 * to_beat && spent > 5e-3) break;

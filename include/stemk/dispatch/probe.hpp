@@ -24,22 +24,27 @@ class TrialData {
 
 class Probe {
  public:
-  Probe(AnyBackend& backend, ScratchPool& scratch, Workers& workers) : backend_(backend), scratch_(scratch), workers_(workers) {}
+  Probe(AnyBackend& backend, ScratchPool& scratch, Workers& workers)
+      : backend_(backend), scratch_(scratch), workers_(workers) {}
 
   /// Throws what is wrong. Sizes are odd, so that edges and misplaced values show.
   void run() {
     product({1, 35, 33}, {1, 33, 37}, false);
     product({3, 5, 17}, {3, 19, 17}, true);
     layer(Operation::Linear, Layout::channels_last({1, 37, 9}), {35, 37, 1}, {});
-    layer(Operation::Conv, {2, 9, 41}, {19, 9, 3}, {.stride = {2}, .padding = {2, 1}, .dilation = {2}});
-    layer(Operation::Conv, Layout::channels_last({1, 6, 7, 9}), {10, 3, 3, 2}, {.padding = {1}, .groups = 2});
-    layer(Operation::ConvTranspose, {1, 7, 11}, {7, 5, 5}, {.stride = {3}, .padding = {1}, .output_padding = {1}});
+    layer(Operation::Conv, {2, 9, 41}, {19, 9, 3},
+          {.stride = {2}, .padding = {2, 1}, .dilation = {2}});
+    layer(Operation::Conv, Layout::channels_last({1, 6, 7, 9}), {10, 3, 3, 2},
+          {.padding = {1}, .groups = 2});
+    layer(Operation::ConvTranspose, {1, 7, 11}, {7, 5, 5},
+          {.stride = {3}, .padding = {1}, .output_padding = {1}});
   }
 
  private:
   void product(const Shape& a_shape, const Shape& b_shape, bool transposed) {
     const View<const float> a = data_.noise(a_shape);
-    const View<const float> b = transposed ? data_.noise(b_shape).transposed() : data_.noise(b_shape);
+    const View<const float> b =
+        transposed ? data_.noise(b_shape).transposed() : data_.noise(b_shape);
     const View<float> c = data_.noise(product_shape(a.shape(), b.shape()));
     const GemmCall call = validate_gemm(a, b, c, {});
     if (backend_.declines(call) != nullptr) return;
@@ -49,8 +54,12 @@ class Probe {
     });
   }
 
-  void layer(Operation operation, const Layout& input, const Shape& weight_shape, const ConvTransposeOptions& options) {
-    const LayerWeights weights{data_.noise(weight_shape), data_.noise({weight_shape[operation == Operation::ConvTranspose ? 1 : 0]}), {}};
+  void layer(Operation operation, const Layout& input, const Shape& weight_shape,
+             const ConvTransposeOptions& options) {
+    const LayerWeights weights{
+        data_.noise(weight_shape),
+        data_.noise({weight_shape[operation == Operation::ConvTranspose ? 1 : 0]}),
+        {}};
     const LayerProblem problem = validate_layer(operation, input, weights, options);
     if (backend_.declines(problem) != nullptr) return;
     trying(operation, [&] {
@@ -65,7 +74,8 @@ class Probe {
   template <class Action>
   static void trying(Operation operation, Action action) {
     const Failure failure = failure_of(action);
-    if (failure.kind != Failure::Kind::Declined) Failure{failure.kind, concat(name(operation), ": ", failure.reason)}.rethrow();
+    if (failure.kind != Failure::Kind::Declined)
+      Failure{failure.kind, concat(name(operation), ": ", failure.reason)}.rethrow();
   }
 
   AnyBackend& backend_;

@@ -14,7 +14,8 @@ inline std::string canonical_name(std::string_view text) {
 
 /// Whether a device filter gives this word a meaning of its own.
 inline bool is_filter_word(const std::string& name) {
-  return contains({"host", "gpu", "accelerator", "opencl", "level_zero", "hip"}, name) || whole_number(name);
+  return contains({"host", "gpu", "accelerator", "opencl", "level_zero", "hip"}, name) ||
+         whole_number(name);
 }
 
 /// The known providers' names, and then the caller's.
@@ -23,10 +24,14 @@ inline std::vector<std::string> provider_names(const std::vector<NamedBackend>& 
   for (const EpKind kind : known_providers()) names.emplace_back(name(kind));
   for (const NamedBackend& backend : backends) {
     const std::string name = canonical_name(backend.name);
-    const bool plain = !name.empty() && name.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789_-.") == std::string::npos;
+    const bool plain =
+        !name.empty() &&
+        name.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789_-.") == std::string::npos;
     if (!plain || contains(names, name) || is_filter_word(name) || !backend.create) {
-      throw Error(ErrorCode::InvalidSetting, concat("Invalid backend '", backend.name,
-                  "' in Options::backends (expected a factory, and an unused name of letters, digits, '_', '-' and '.')"));
+      throw Error(ErrorCode::InvalidSetting,
+                  concat("Invalid backend '", backend.name,
+                         "' in Options::backends (expected a factory, and an unused name of "
+                         "letters, digits, '_', '-' and '.')"));
     }
     names.push_back(name);
   }

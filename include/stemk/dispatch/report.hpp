@@ -9,7 +9,7 @@
 namespace stemk::inline STEMK_ABI {
 
 enum class ProviderState {
-  Untried,      ///< It has not been wanted yet.
+  Untried,  ///< It has not been wanted yet.
   Healthy,
   Unhealthy,    ///< It failed a probe or a call, now or within the last week.
   Unavailable,  ///< It is not built in, or cannot be created or used here.

@@ -10,11 +10,13 @@ namespace stemk::inline STEMK_ABI::detail {
 
 class ResolvedLayer final : public PlannedLayer {
  public:
-  ResolvedLayer(Host& host, Chain& chain, Chooser& chooser, const LayerProblem& problem, const LayerWeights& constants, Pick pick)
+  ResolvedLayer(Host& host, Chain& chain, Chooser& chooser, const LayerProblem& problem,
+                const LayerWeights& constants, Pick pick)
       : host_(host), chain_(chain), problem_(problem), pick_(pick), constants_(constants) {
     const bool is_empty = problem.input.elements() == 0 || problem.output.elements() == 0;
     if (is_empty) pick_ = EpKind::Cpu;
-    const double work = cpu::real(problem.output.elements()) * cpu::real(problem.in_per_group() * problem.taps());
+    const double work =
+        cpu::real(problem.output.elements()) * cpu::real(problem.in_per_group() * problem.taps());
     if (pick_) {
       order_ = {&chain.of_kind(*pick_)};
     } else if (problem.realtime || !chooser.varies(work)) {
@@ -22,7 +24,8 @@ class ResolvedLayer final : public PlannedLayer {
     } else {
       order_ = order_by_policy(chooser, work);
     }
-    chain_.serve(order_, pick_, problem.operation, [&](Provider& provider) { return adopt(provider); });
+    chain_.serve(order_, pick_, problem.operation,
+                 [&](Provider& provider) { return adopt(provider); });
 
     const Attempt& first = *current_;
     scratch_size_ = first.kernel->scratch_size();
@@ -32,25 +35,24 @@ class ResolvedLayer final : public PlannedLayer {
       owned_.reset();
     }
     scratch().claim(scratch_size_);
-    if (host.settings.perf) timing_ = host.timings.row(concat(describe(problem), " on ", first.provider->name));
+    if (host.settings.perf)
+      timing_ = host.timings.row(concat(describe(problem), " on ", first.provider->name));
   }
 
   [[nodiscard]] EpKind provider() const override { return current_.load()->provider->kind; }
-  [[nodiscard]] std::string provider_name() const override { return current_.load()->provider->name; }
-  [[nodiscard]] std::string algorithm() const override { return current_.load()->kernel->algorithm(); }
+  [[nodiscard]] std::string provider_name() const override {
+    return current_.load()->provider->name;
+  }
+  [[nodiscard]] std::string algorithm() const override {
+    return current_.load()->kernel->algorithm();
+  }
   [[nodiscard]] Index scratch_size() const override { return scratch_size_; }
 
   void run(const LayerCall& call, float* workspace) override {
     const Timings::Stopwatch stopwatch{timing_};
     const Attempt* attempt = current_.load(std::memory_order_acquire);
     if (attempt->provider->kind == EpKind::Cpu) return run_on(*attempt, call, workspace);
-    // Providers before the current one have declined or failed already.
-    const Providers rest(std::find(order_.begin(), order_.end(), attempt->provider), order_.end());
-    chain_.serve(rest, pick_, problem_.operation, [&](Provider& provider) {
-      const char* declined = &provider == attempt->provider ? nullptr : adopt(provider);
-      if (declined == nullptr) run_on(&provider == attempt->provider ? *attempt : *current_, call, nullptr);
-      return declined;
-    });
+    run_with_fallback(*attempt, call);
   }
 
  private:
@@ -62,9 +64,22 @@ class ResolvedLayer final : public PlannedLayer {
   ScratchPool& scratch() { return problem_.realtime ? own_scratch_ : host_.scratch; }
 
   void run_on(const Attempt& attempt, const LayerCall& call, float* workspace) {
+    if (attempt.kernel->run_briefly(call)) return;
     const Index size = attempt.kernel->scratch_size();
-    if (workspace != nullptr && size <= scratch_size_) return attempt.kernel->run(call, workspace, host_.pool);
+    if (workspace != nullptr && size <= scratch_size_)
+      return attempt.kernel->run(call, workspace, host_.pool);
     attempt.kernel->run(call, scratch().claim(size).data(), host_.pool);
+  }
+
+  void run_with_fallback(const Attempt& attempt, const LayerCall& call) {
+    // Providers before the current one have declined or failed already.
+    const Providers rest(std::find(order_.begin(), order_.end(), attempt.provider), order_.end());
+    chain_.serve(rest, pick_, problem_.operation, [&](Provider& provider) {
+      const char* declined = &provider == attempt.provider ? nullptr : adopt(provider);
+      if (declined == nullptr)
+        run_on(&provider == attempt.provider ? attempt : attempt_on(provider), call, nullptr);
+      return declined;
+    });
   }
 
   [[nodiscard]] const char* refusal(const Provider& provider) const {
@@ -79,15 +94,22 @@ class ResolvedLayer final : public PlannedLayer {
     return std::make_unique<GuardedLayer>(host_, *provider.backend, problem_, constants_);
   }
 
+  /// Plans on a provider once. Attempts stay, since other threads may still be in them.
+  const Attempt& attempt_on(Provider& provider) {
+    const std::lock_guard lock{mutex_};
+    const auto found = std::find_if(attempts_.begin(), attempts_.end(),
+                                    [&](const Attempt& a) { return a.provider == &provider; });
+    return found != attempts_.end()
+               ? *found
+               : attempts_.emplace_back(Attempt{&provider, kernel_on(provider)});
+  }
+
   /// Makes this provider the current one, or returns why it declines.
   const char* adopt(Provider& provider) {
     if (const char* declined = refusal(provider)) return declined;
-    const std::lock_guard lock{mutex_};
-    // Earlier attempts stay, since other threads may still be in them.
-    auto attempt = std::find_if(attempts_.begin(), attempts_.end(), [&](const Attempt& a) { return a.provider == &provider; });
-    if (attempt == attempts_.end()) attempt = attempts_.insert(attempt, {&provider, kernel_on(provider)});
-    current_ = &*attempt;
-    if (host_.log.debugging()) host_.log.debug(describe(problem_), " runs on ", provider.name, ": ", attempt->kernel->algorithm());
+    current_ = &attempt_on(provider);
+    if (host_.log.debugging())
+      host_.log.debug(describe(problem_), " runs on ", provider.name, ": ", algorithm());
     return nullptr;
   }
 
@@ -105,8 +127,10 @@ class ResolvedLayer final : public PlannedLayer {
       return [&, attempt] { run_on(*attempt, {input, output}, nullptr); };
     };
     // A plan for a very long signal is an upper bound, and not a size to allocate.
-    const bool affordable = problem_.input.elements() + problem_.output.elements() <= Index{1} << 28;
-    return chooser.order(describe(problem_), problem_.operation, work, problem_.channels_last, affordable ? trial : nullptr);
+    const bool affordable = problem_.input.elements() + problem_.output.elements() <= Index{1}
+                                                                                          << 28;
+    return chooser.order(describe(problem_), problem_.operation, work, problem_.channels_last,
+                         affordable ? trial : nullptr);
   }
 
   Host& host_;

@@ -13,17 +13,21 @@ inline const char* unavailability(EpKind kind, Target target, bool built_in) {
 }
 
 [[noreturn]] inline void fail_to_activate(const std::string& name, const std::string& reason) {
-  throw Error(ErrorCode::ProviderFailed, concat("Failed to activate forced execution provider '", name, "': ", reason));
+  throw Error(ErrorCode::ProviderFailed,
+              concat("Failed to activate forced execution provider '", name, "': ", reason));
 }
 
 /// The caller's backends, the target's order, and then the known providers that it leaves out.
-inline std::vector<ProviderStatus> all_providers(const std::vector<NamedBackend>& backends, Target target, bool (*built_in)(EpKind)) {
+inline std::vector<ProviderStatus> all_providers(const std::vector<NamedBackend>& backends,
+                                                 Target target, bool (*built_in)(EpKind)) {
   std::vector<ProviderStatus> providers;
   providers.reserve(backends.size() + known_providers().size());
-  for (const NamedBackend& backend : backends) providers.push_back({EpKind::Custom, canonical_name(backend.name)});
+  for (const NamedBackend& backend : backends)
+    providers.push_back({EpKind::Custom, canonical_name(backend.name)});
   const auto add = [&](EpKind kind) {
     const char* reason = unavailability(kind, target, built_in(kind));
-    providers.push_back({kind, std::string(name(kind)), reason != nullptr ? ProviderState::Unavailable : ProviderState::Untried,
+    providers.push_back({kind, std::string(name(kind)),
+                         reason != nullptr ? ProviderState::Unavailable : ProviderState::Untried,
                          reason != nullptr ? reason : ""});
   };
   for (const EpKind kind : provider_order(target)) add(kind);
@@ -34,8 +38,10 @@ inline std::vector<ProviderStatus> all_providers(const std::vector<NamedBackend>
 }
 
 /// Every provider. Those that are left `Untried` are the chain, before any health check.
-inline std::vector<ProviderStatus> resolve(const Settings& settings, const std::vector<NamedBackend>& backends,
-                                           Target target = Target::current(), bool (*built_in)(EpKind) = is_built_in) {
+inline std::vector<ProviderStatus> resolve(const Settings& settings,
+                                           const std::vector<NamedBackend>& backends,
+                                           Target target = Target::current(),
+                                           bool (*built_in)(EpKind) = is_built_in) {
   std::vector<ProviderStatus> providers = all_providers(backends, target, built_in);
   std::vector<Device> devices;
   for (const ProviderStatus& provider : providers) {
@@ -57,14 +63,18 @@ inline std::vector<ProviderStatus> resolve(const Settings& settings, const std::
       } else if (contains(settings.disabled, provider.name)) {
         leave_out(ProviderState::Disabled, concat("listed in ", settings.disabled_by));
       } else if (!settings.filter.matches(devices, device)) {
-        leave_out(ProviderState::Filtered, concat("no device matches ", settings.filter.description()));
+        leave_out(ProviderState::Filtered,
+                  concat("no device matches ", settings.filter.description()));
       }
     }
     any_left = any_left || provider.state == ProviderState::Untried;
-    if (provider.name == settings.forced && provider.state != ProviderState::Untried) fail_to_activate(provider.name, provider.reason);
+    if (provider.name == settings.forced && provider.state != ProviderState::Untried)
+      fail_to_activate(provider.name, provider.reason);
   }
   if (!any_left) {
-    throw Error(ErrorCode::InvalidSetting, concat("No enabled device matches ", settings.filter.description(), " (devices: ", joined(device_names), ")"));
+    throw Error(ErrorCode::InvalidSetting,
+                concat("No enabled device matches ", settings.filter.description(),
+                       " (devices: ", joined(device_names), ")"));
   }
   return providers;
 }

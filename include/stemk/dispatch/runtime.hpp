@@ -11,9 +11,12 @@ namespace stemk::inline STEMK_ABI::detail {
 class Runtime final : public Engine {
  public:
   Runtime(const Options& options, const Settings& settings, Chain::Trust trust)
-      : host_(options, settings), chain_(host_, options, own_probe(options, settings), trust), chooser_(host_, chain_),
+      : host_(options, settings),
+        chain_(host_, options, own_probe(options, settings), trust),
+        chooser_(host_, chain_),
         plain_cpu_(chooser_.usual()[0]->kind == EpKind::Cpu && !settings.debug && !settings.perf) {
-    host_.log.debug(host_.identity(), "; ", isa(), ", ", threads(), " thread(s)", cpu::optimised ? "" : "; the kernels are NOT OPTIMISED");
+    host_.log.debug(host_.identity(), "; ", isa(), ", ", threads(), " thread(s)",
+                    cpu::optimised ? "" : "; the kernels are NOT OPTIMISED");
   }
   Runtime(const Runtime&) = delete;
   Runtime& operator=(const Runtime&) = delete;
@@ -28,29 +31,43 @@ class Runtime final : public Engine {
   Report report(bool probe) override {
     for (Provider* provider : probe ? chain_.order() : Providers{}) chain_.ready(*provider);
     const Settings& settings = host_.settings;
-    Report report{STEMK_VERSION, host_.processor.name, isa(), cpu::optimised, threads(), policy_names()[static_cast<std::size_t>(settings.policy)],
-                  settings.cache_dir, settings.in_force, chain_.statuses(), {}};
+    Report report{STEMK_VERSION,
+                  host_.processor.name,
+                  isa(),
+                  cpu::optimised,
+                  threads(),
+                  policy_names()[static_cast<std::size_t>(settings.policy)],
+                  settings.cache_dir,
+                  settings.in_force,
+                  chain_.statuses(),
+                  {}};
     for (const ProviderStatus& provider : report.providers) {
-      if (provider.state == ProviderState::Healthy || provider.state == ProviderState::Untried) report.chain.push_back(provider.name);
+      if (provider.state == ProviderState::Healthy || provider.state == ProviderState::Untried)
+        report.chain.push_back(provider.name);
     }
     return report;
   }
 
   void gemm(const GemmCall& call, Pick pick) override {
     const double work = cpu::real(call.c.layout().elements()) * cpu::real(call.k);
-    if (call.k == 0 || (pick ? pick == EpKind::Cpu : plain_cpu_ && !chooser_.varies(work))) return host_.cpu.gemm(call, host_.scratch, host_.pool);
+    if (call.k == 0 || (pick ? pick == EpKind::Cpu : plain_cpu_ && !chooser_.varies(work)))
+      return host_.cpu.gemm(call, host_.scratch, host_.pool);
     resolve_gemm(call, pick, work);
   }
 
-  void copy(const Shape& shape, const float* from, const Shape& from_strides, float* to, const Shape& to_strides) override {
+  void copy(const Shape& shape, const float* from, const Shape& from_strides, float* to,
+            const Shape& to_strides) override {
     cpu::copy_strided(host_.machine().isa, shape, from, from_strides, to, to_strides);
   }
 
   void apply(const ApplyCall& call) override {
-    cpu::apply(host_.machine(), host_.pool, {call.activation, call.addend, call.scale, call.residual}, call.channel_axis, call.input, call.output);
+    cpu::apply(host_.machine(), host_.pool,
+               {call.activation, call.addend, call.scale, call.residual}, call.channel_axis,
+               call.input, call.output);
   }
 
-  std::unique_ptr<PlannedLayer> plan(const LayerProblem& problem, const LayerWeights& weights, Pick pick) override {
+  std::unique_ptr<PlannedLayer> plan(const LayerProblem& problem, const LayerWeights& weights,
+                                     Pick pick) override {
     return std::make_unique<ResolvedLayer>(host_, chain_, chooser_, problem, weights, pick);
   }
 
@@ -65,7 +82,8 @@ class Runtime final : public Engine {
       inner.probe = nullptr;
       Settings forced = settings;
       forced.forced = name;
-      const Context context{std::shared_ptr<Engine>{new Runtime(inner, forced, Chain::Trust::Assume)}, std::in_place};
+      const Context context{
+          std::shared_ptr<Engine>{new Runtime(inner, forced, Chain::Trust::Assume)}, std::in_place};
       if (!options.probe(context)) throw std::runtime_error("the caller's probe returned false");
     };
   }
@@ -77,11 +95,16 @@ class Runtime final : public Engine {
   }
 
   void resolve_gemm(const GemmCall& call, Pick pick, double work) {
-    const Providers order = pick ? Providers{&chain_.of_kind(*pick)} : chooser_.varies(work) ? gemm_order(call, work) : chooser_.usual();
+    const Providers order = pick                    ? Providers{&chain_.of_kind(*pick)}
+                            : chooser_.varies(work) ? gemm_order(call, work)
+                                                    : chooser_.usual();
     chain_.serve(order, pick, Operation::Gemm, [&](Provider& provider) {
-      const Timings::Stopwatch stopwatch{host_.settings.perf ? host_.timings.row(concat(describe(call), " on ", provider.name)) : nullptr};
+      const Timings::Stopwatch stopwatch{
+          host_.settings.perf ? host_.timings.row(concat(describe(call), " on ", provider.name))
+                              : nullptr};
       const char* declined = gemm_on(provider, call);
-      if (declined == nullptr && host_.log.debugging()) host_.log.debug(describe(call), " ran on ", provider.name);
+      if (declined == nullptr && host_.log.debugging())
+        host_.log.debug(describe(call), " ran on ", provider.name);
       return declined;
     });
   }
@@ -91,14 +114,17 @@ class Runtime final : public Engine {
     const std::string problem = describe(call);
     {
       const std::lock_guard lock{gemm_mutex_};
-      if (const auto known = gemm_orders_.find(problem); known != gemm_orders_.end()) return known->second;
+      if (const auto known = gemm_orders_.find(problem); known != gemm_orders_.end())
+        return known->second;
     }
     Providers order = chooser_.order(problem, Operation::Gemm, work, true, [&](Provider& provider) {
       return [&] {
         Staging staging{host_};
         const View<float> c = staging.temporary(call.c.shape());
-        const GemmCall trial{call.a, call.b, c, {.precision = call.options.precision}, call.batches, call.m, call.n, call.k};
-        if (const char* declined = gemm_on(provider, trial)) throw Error(ErrorCode::Unsupported, declined);
+        const GemmCall trial{call.a,       call.b, c,      {.precision = call.options.precision},
+                             call.batches, call.m, call.n, call.k};
+        if (const char* declined = gemm_on(provider, trial))
+          throw Error(ErrorCode::Unsupported, declined);
       };
     });
     const std::lock_guard lock{gemm_mutex_};
@@ -117,7 +143,8 @@ class Runtime final : public Engine {
 
 STEMK_ENGINE_API std::shared_ptr<Engine> make_engine(const Options& options) {
   Settings settings = read_settings(options, environment_variable);
-  if (settings.cache_dir.empty()) settings.cache_dir = default_cache_dir(Target::current(), environment_variable);
+  if (settings.cache_dir.empty())
+    settings.cache_dir = default_cache_dir(Target::current(), environment_variable);
   // Not make_shared, whose type tag is a unique symbol that keeps a plug-in loaded.
   return std::shared_ptr<Engine>{new Runtime(options, settings, Chain::Trust::Probe)};
 }

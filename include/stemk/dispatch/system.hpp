@@ -53,7 +53,7 @@ inline std::optional<std::string> environment_variable(const char* name) {
   const std::u8string text = std::filesystem::path(value).u8string();
   return std::string(text.begin(), text.end());
 #else
-  const char* value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe)
+  const char* value = std::getenv(name);
   return value != nullptr ? std::optional<std::string>{value} : std::nullopt;
 #endif
 }
@@ -66,7 +66,8 @@ inline std::string system_name() {
   return concat("Windows x86 ", 8 * sizeof(void*));
 #else
   utsname system{};
-  return uname(&system) == 0 ? concat(system.sysname, " ", system.release, " ", system.machine) : "unknown system";
+  return uname(&system) == 0 ? concat(system.sysname, " ", system.release, " ", system.machine)
+                             : "unknown system";
 #endif
 }
 
@@ -111,7 +112,8 @@ inline bool is_forked_child() {
 #ifdef __linux__
   constexpr Index forked_without_exec = 0x40;
   const std::string status = read_start(open_file("/proc/self/stat", Access::Read));
-  const std::vector<std::string_view> fields = split(std::string_view(status).substr(status.rfind(')') + 1), ' ');
+  const std::vector<std::string_view> fields =
+      split(std::string_view(status).substr(status.rfind(')') + 1), ' ');
   return fields.size() > 7 && (whole_number(fields[7]).value_or(0) & forked_without_exec) != 0;
 #else
   return false;
@@ -123,15 +125,20 @@ inline int cores_in_quota(const std::string& text) {
   char* rest = nullptr;
   const Index quota = std::strtoll(text.c_str(), &rest, 10);
   const Index period = std::strtoll(rest, nullptr, 10);
-  return quota > 0 && period > 0 ? static_cast<int>(std::min<Index>(ceil_div(quota, period), 1 << 20)) : 0;
+  return quota > 0 && period > 0
+             ? static_cast<int>(std::min<Index>(ceil_div(quota, period), 1 << 20))
+             : 0;
 }
 
 /// The cores that affinity and the control groups' quotas allow.
 inline int usable_cores() {
 #ifdef __linux__
   cpu_set_t allowed;
-  int cores = sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : CPU_SETSIZE;
-  const auto read = [](const std::string& path) { return read_start(open_file(path, Access::Read)); };
+  int cores =
+      sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : CPU_SETSIZE;
+  const auto read = [](const std::string& path) {
+    return read_start(open_file(path, Access::Read));
+  };
   const auto limit = [&](const std::string& quota) {
     if (const int most = cores_in_quota(quota); most > 0) cores = std::min(cores, most);
   };
@@ -139,8 +146,11 @@ inline int usable_cores() {
   // In version 2, the process's own group and each of its parents may have a quota.
   const std::string groups = "\n" + read("/proc/self/cgroup");
   const std::size_t line = groups.find("\n0::/");
-  std::string group = line == std::string::npos ? "" : groups.substr(line + 4, groups.find('\n', line + 1) - line - 4);
-  for (; group.size() > 1; group.erase(group.rfind('/'))) limit(read("/sys/fs/cgroup" + group + "/cpu.max"));
+  std::string group = line == std::string::npos
+                          ? ""
+                          : groups.substr(line + 4, groups.find('\n', line + 1) - line - 4);
+  for (; group.size() > 1; group.erase(group.rfind('/')))
+    limit(read("/sys/fs/cgroup" + group + "/cpu.max"));
   limit(read("/sys/fs/cgroup/cpu.max"));
   return cores;
 #else

@@ -34,9 +34,11 @@ inline std::vector<std::string_view> split(std::string_view text, char separator
   return pieces;
 }
 
-inline std::string joined(const std::vector<std::string>& pieces, std::string_view separator = ", ") {
+inline std::string joined(const std::vector<std::string>& pieces,
+                          std::string_view separator = ", ") {
   std::string text;
-  for (const std::string& piece : pieces) text.append(&piece == pieces.data() ? "" : separator).append(piece);
+  for (const std::string& piece : pieces)
+    text.append(&piece == pieces.data() ? "" : separator).append(piece);
   return text;
 }
 
@@ -46,7 +48,9 @@ inline bool contains(const std::vector<std::string>& list, std::string_view entr
 
 /// Up to 18 decimal digits, and nothing else.
 inline std::optional<Index> whole_number(std::string_view text) {
-  if (text.empty() || text.size() > 18 || text.find_first_not_of("0123456789") != std::string_view::npos) return {};
+  if (text.empty() || text.size() > 18 ||
+      text.find_first_not_of("0123456789") != std::string_view::npos)
+    return {};
   Index number = 0;
   for (const char digit : text) number = number * 10 + (digit - '0');
   return number;

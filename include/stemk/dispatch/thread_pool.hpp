@@ -100,7 +100,8 @@ class Crew {
 /// The context's workers: its own crew, or the caller's parallel-for.
 class ThreadPool final : public Workers {
  public:
-  ThreadPool(int size, ParallelFor parallel_for) : size_(size), parallel_for_(std::move(parallel_for)) {}
+  ThreadPool(int size, ParallelFor parallel_for)
+      : size_(size), parallel_for_(std::move(parallel_for)) {}
   ThreadPool(const ThreadPool&) = delete;
   ThreadPool& operator=(const ThreadPool&) = delete;
 

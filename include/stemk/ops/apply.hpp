@@ -16,13 +16,15 @@ struct ApplyOptions {
   int channel_axis = 1;  ///< For a gate or a scale. Use -1 after a `Linear`.
 };
 
-/// What a layer can fuse, as a pass of its own. The input and the residual may be the output itself.
+/// What a layer can fuse, as a pass of its own. The input and the residual may be the output
+/// itself.
 inline void apply(const Context& context, const View<const float>& input, const View<float>& output,
                   const ApplyOptions& options) {
   using namespace detail;  // NOLINT(google-build-using-namespace)
   check_view({"apply", "input"}, input);
   const bool per_channel = options.activation.is_gate() || !options.scale.absent();
-  const int axis = per_channel ? checked_axis({"apply", "channel_axis"}, options.channel_axis, input.rank()) : 0;
+  const int axis =
+      per_channel ? checked_axis({"apply", "channel_axis"}, options.channel_axis, input.rank()) : 0;
   Shape shape = input.shape();
   shape[axis] = check_activation("apply", options.activation, shape[axis]);
   check_shape({"apply", "output"}, output.shape(), shape);
@@ -39,8 +41,8 @@ inline void apply(const Context& context, const View<const float>& input, const 
     scale.emplace(options.scale.data(), shape, strides);
   }
   if (output.layout().elements() == 0) return;
-  context.engine()->apply({terms.call(input, output),
-                           options.activation, scale ? &*scale : nullptr, axis});
+  context.engine()->apply(
+      {terms.call(input, output), options.activation, scale ? &*scale : nullptr, axis});
 }
 
 }

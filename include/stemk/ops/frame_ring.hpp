@@ -5,13 +5,15 @@
 
 namespace stemk::inline STEMK_ABI::detail {
 
-/// The latest frames of a signal `[N, C, time]`. The start of the ring is repeated after its end, so
-/// any recent window is one strided view and old frames never move.
+/// The latest frames of a signal `[N, C, time]`. The start of the ring is repeated after its end,
+/// so any recent window is one strided view and old frames never move.
 class FrameRing {
  public:
   FrameRing(const LayerProblem& problem, Index longest_window, Index block)
-      : repeated_(round_up(longest_window, line_floats)), length_(repeated_ + round_up(2 * block, line_floats)),
-        batch_(problem.input.shape()[0]), channels_(problem.in_channels()) {
+      : repeated_(round_up(longest_window, line_floats)),
+        length_(repeated_ + round_up(2 * block, line_floats)),
+        batch_(problem.input.shape()[0]),
+        channels_(problem.in_channels()) {
     // An odd number of cache lines keeps the channels' rows out of each other's cache sets.
     const Layout layout = problem.dense({batch_, channels_, (length_ + repeated_) | line_floats});
     check_layout({name(problem.operation), "history"}, layout);
@@ -29,7 +31,9 @@ class FrameRing {
       count = std::min(frames, length_ - place);
       float* to = values_.data() + place * strides_[2];
       engine.copy({batch_, channels_, count}, source, strides, to, strides_);
-      if (place < repeated_) engine.copy({batch_, channels_, std::min(count, repeated_ - place)}, source, strides, to + length_ * strides_[2], strides_);
+      if (place < repeated_)
+        engine.copy({batch_, channels_, std::min(count, repeated_ - place)}, source, strides,
+                    to + length_ * strides_[2], strides_);
       if (count < frames) source += count * strides[2];
     }
   }

@@ -8,7 +8,8 @@ namespace stemk::inline STEMK_ABI {
 namespace detail {
 
 inline ConvTransposeOptions widened(const ConvOptions& o) {
-  return {o.stride, o.padding, o.dilation, o.groups, {}, o.precision, o.activation, o.scale, o.realtime};
+  return {o.stride,    o.padding,    o.dilation, o.groups,  {},
+          o.precision, o.activation, o.scale,    o.realtime};
 }
 
 }
@@ -18,17 +19,21 @@ class Conv : public Plan {
  public:
   Conv(const Context& context, const Layout& input, const View<const float>& weights,
        const View<const float>& bias = {}, const ConvOptions& options = {})
-      : Conv({}, context, input, LayerWeights{weights, bias, options.scale}, detail::widened(options)) {}
+      : Conv({}, context, input, LayerWeights{weights, bias, options.scale},
+             detail::widened(options)) {}
 
   template <EpKind Kind>
-  Conv(On<Kind> /*provider*/, const Context& context, const Layout& input, const View<const float>& weights,
-       const View<const float>& bias = {}, const ConvOptions& options = {})
-      : Conv(Kind, context, input, LayerWeights{weights, bias, options.scale}, detail::widened(options)) {}
+  Conv(On<Kind> /*provider*/, const Context& context, const Layout& input,
+       const View<const float>& weights, const View<const float>& bias = {},
+       const ConvOptions& options = {})
+      : Conv(Kind, context, input, LayerWeights{weights, bias, options.scale},
+             detail::widened(options)) {}
 
  private:
   Conv(detail::Pick pick, const Context& context, const Layout& input, const LayerWeights& weights,
        const ConvTransposeOptions& options)
-      : Plan(pick, context, input.shape(), detail::validate_layer(Operation::Conv, input, weights, options), weights) {}
+      : Plan(pick, context, input.shape(),
+             detail::validate_layer(Operation::Conv, input, weights, options), weights) {}
 };
 
 /// A transposed convolution of `[N, C, spatial...]` with weights `[C, out / groups, kernel...]`.
@@ -39,14 +44,16 @@ class ConvTranspose : public Plan {
       : ConvTranspose({}, context, input, LayerWeights{weights, bias, options.scale}, options) {}
 
   template <EpKind Kind>
-  ConvTranspose(On<Kind> /*provider*/, const Context& context, const Layout& input, const View<const float>& weights,
-                const View<const float>& bias = {}, const ConvTransposeOptions& options = {})
+  ConvTranspose(On<Kind> /*provider*/, const Context& context, const Layout& input,
+                const View<const float>& weights, const View<const float>& bias = {},
+                const ConvTransposeOptions& options = {})
       : ConvTranspose(Kind, context, input, LayerWeights{weights, bias, options.scale}, options) {}
 
  private:
-  ConvTranspose(detail::Pick pick, const Context& context, const Layout& input, const LayerWeights& weights,
-                const ConvTransposeOptions& options)
-      : Plan(pick, context, input.shape(), detail::validate_layer(Operation::ConvTranspose, input, weights, options), weights) {}
+  ConvTranspose(detail::Pick pick, const Context& context, const Layout& input,
+                const LayerWeights& weights, const ConvTransposeOptions& options)
+      : Plan(pick, context, input.shape(),
+             detail::validate_layer(Operation::ConvTranspose, input, weights, options), weights) {}
 };
 
 /// `[..., in]` times weights `[out, in]`. A run takes any leading axes, up to the planned rows.
@@ -57,8 +64,9 @@ class Linear : public Plan {
       : Linear({}, context, input, with_one_tap(input, weights, bias, options), options) {}
 
   template <EpKind Kind>
-  Linear(On<Kind> /*provider*/, const Context& context, const Layout& input, const View<const float>& weights,
-         const View<const float>& bias = {}, const LinearOptions& options = {})
+  Linear(On<Kind> /*provider*/, const Context& context, const Layout& input,
+         const View<const float>& weights, const View<const float>& bias = {},
+         const LinearOptions& options = {})
       : Linear(Kind, context, input, with_one_tap(input, weights, bias, options), options) {}
 
  private:
@@ -68,11 +76,13 @@ class Linear : public Plan {
     return {weights.reshape({weights.shape()[0], weights.shape()[1], 1}), bias, options.scale};
   }
 
-  Linear(detail::Pick pick, const Context& context, const Layout& input, const LayerWeights& weights,
-         const LinearOptions& options)
+  Linear(detail::Pick pick, const Context& context, const Layout& input,
+         const LayerWeights& weights, const LinearOptions& options)
       : Plan(pick, context, input.shape(),
              detail::validate_layer(Operation::Linear, detail::linear_as_conv(input), weights,
-                                    {.precision = options.precision, .activation = options.activation, .realtime = options.realtime}),
+                                    {.precision = options.precision,
+                                     .activation = options.activation,
+                                     .realtime = options.realtime}),
              weights) {}
 };
 

@@ -21,15 +21,19 @@ class Plan {
   }
 
   /// The same, with an addend, a residual or the caller's workspace.
-  void run(const View<const float>& input, const View<float>& output, const RunOptions& options) const {
+  void run(const View<const float>& input, const View<float>& output,
+           const RunOptions& options) const {
     check(input, output);
     const char* operation = name(state_->problem.operation);
-    const detail::RunTerms terms{operation, output, state_->is_linear() ? output.rank() - 1 : 1, state_->problem.out_channels, options};
+    const detail::RunTerms terms{operation, output, state_->is_linear() ? output.rank() - 1 : 1,
+                                 state_->problem.out_channels, options};
     const LayerCall call = terms.call(input, output);
     float* scratch = options.workspace.data();
     if (scratch != nullptr) {
-      detail::check_workspace(operation, options.workspace, static_cast<Index>(workspace_size()), call);
-      scratch += (0 - reinterpret_cast<std::uintptr_t>(scratch)) / sizeof(float) % detail::line_floats;
+      detail::check_workspace(operation, options.workspace, static_cast<Index>(workspace_size()),
+                              call);
+      scratch +=
+          (0 - reinterpret_cast<std::uintptr_t>(scratch)) / sizeof(float) % detail::line_floats;
     }
     execute(call, scratch);
   }
@@ -61,8 +65,9 @@ class Plan {
   Plan(detail::Pick pick, const Context& context, const Shape& input, const LayerProblem& problem,
        const LayerWeights& weights)
       : state_(detail::reporting_memory(name(problem.operation), [&] {
-          return std::make_unique<State>(State{context.engine(), context.engine()->plan(problem, weights, pick), problem,
-                                               input, detail::planned_output_shape(problem, input, input)});
+          return std::make_unique<State>(
+              State{context.engine(), context.engine()->plan(problem, weights, pick), problem,
+                    input, detail::planned_output_shape(problem, input, input)});
         })) {}
 
  private:
@@ -79,7 +84,9 @@ class Plan {
   };
 
   [[nodiscard]] const State& state() const {
-    if (!state_) detail::reject(ErrorCode::InvalidArgument, {"Plan", "this"}, "a plan, got one that was moved from");
+    if (!state_)
+      detail::reject(ErrorCode::InvalidArgument, {"Plan", "this"},
+                     "a plan, got one that was moved from");
     return *state_;
   }
 

@@ -21,9 +21,11 @@ inline RowRun longest_row_run(const LayerCall& call) {
     const auto continues = [&](const auto* view) {
       return view == nullptr || view->strides()[run.end - 1] == view->strides()[axis] * shape[axis];
     };
-    const bool joins = run.rows > 1 && (continues(&call.input) || call.input.layout().elements() == 0) &&
-                       continues(&call.output) && continues(call.addend) && continues(call.residual);
-    run = joins ? RowRun{run.begin, axis + 1, run.rows * shape[axis]} : RowRun{axis, axis + 1, shape[axis]};
+    const bool joins =
+        run.rows > 1 && (continues(&call.input) || call.input.layout().elements() == 0) &&
+        continues(&call.output) && continues(call.addend) && continues(call.residual);
+    run = joins ? RowRun{run.begin, axis + 1, run.rows * shape[axis]}
+                : RowRun{axis, axis + 1, shape[axis]};
     if (run.rows >= longest.rows) longest = run;
   }
   return longest;

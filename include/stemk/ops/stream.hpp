@@ -15,8 +15,8 @@ struct StreamSteps {
   Index window;
   Index consumed;  ///< How far the window moves with each step.
   Index produced;
-  Index lead_in;   ///< Silent frames before the signal.
-  Index dropped;   ///< Frames of the first steps that the padding trims away.
+  Index lead_in;               ///< Silent frames before the signal.
+  Index dropped;               ///< Frames of the first steps that the padding trims away.
   ConvTransposeOptions inner;  ///< For a plan that gives whole steps from their windows.
 
   StreamSteps(const LayerProblem& problem, const ConvTransposeOptions& options) : inner(options) {
@@ -62,16 +62,25 @@ class Stream {
   /// The frames that `run` will give for a block of this many.
   [[nodiscard]] Index output_frames(Index input_frames) const {
     if (input_frames < 0 || input_frames > longest_block) {
-      detail::reject(ErrorCode::InvalidShape, {operation(), "input"}, "0 to ", longest_block, " frames, got ", input_frames);
+      detail::reject(ErrorCode::InvalidShape, {operation(), "input"}, "0 to ", longest_block,
+                     " frames, got ", input_frames);
     }
     const detail::StreamSteps& steps = shared().steps;
-    return input_frames == 0 ? 0 : std::max<Index>(0, steps.after(received_ + input_frames) * steps.produced - steps.dropped) - given_;
+    return input_frames == 0
+               ? 0
+               : std::max<Index>(
+                     0, steps.after(received_ + input_frames) * steps.produced - steps.dropped) -
+                     given_;
   }
-  [[nodiscard]] Shape output_shape(Index input_frames) const { return shape_of(output_frames(input_frames)); }
+  [[nodiscard]] Shape output_shape(Index input_frames) const {
+    return shape_of(output_frames(input_frames));
+  }
 
   /// The frames that `flush` will give.
   [[nodiscard]] Index flush_frames() const {
-    return received_ == 0 ? 0 : std::max<Index>(0, shared().problem.output_length(0, received_)) - given_;
+    return received_ == 0
+               ? 0
+               : std::max<Index>(0, shared().problem.output_length(0, received_)) - given_;
   }
   [[nodiscard]] Shape flush_shape() const { return shape_of(flush_frames()); }
 
@@ -82,9 +91,13 @@ class Stream {
   }
 
   /// Takes a block `[N, C, frames]` of any length. The output must have `output_shape(frames)`.
-  void run(const View<const float>& input, const View<float>& output) { run(input, output, nullptr); }
+  void run(const View<const float>& input, const View<float>& output) {
+    run(input, output, nullptr);
+  }
   /// The same, with an addend or a residual that matches this block's output.
-  void run(const View<const float>& input, const View<float>& output, const RunOptions& options) { run(input, output, &options); }
+  void run(const View<const float>& input, const View<float>& output, const RunOptions& options) {
+    run(input, output, &options);
+  }
 
   /// Ends the signal: gives the frames that are left, and then resets.
   void flush(const View<float>& output, const RunOptions& options = {}) {
@@ -94,7 +107,8 @@ class Stream {
     const LayerCall call = terms.call(none, output);
     const Index first = given_;
     const float silence = 0;
-    for (give(call, first); given_ < first + output.shape()[2]; give(call, first)) take(shared_->block, &silence, {0, 0, 0});
+    for (give(call, first); given_ < first + output.shape()[2]; give(call, first))
+      take(shared_->block, &silence, {0, 0, 0});
     reset();
   }
 
@@ -115,8 +129,11 @@ class Stream {
 
  protected:
   /// `block` is the layout of a usual block: it sets the memory order and the size to tune for.
-  Stream(Operation operation, const Context& context, const Layout& block, const LayerWeights& weights, const ConvTransposeOptions& options)
-      : Stream(detail::reporting_memory(name(operation), [&] { return prepare(operation, context, block, weights, options); })) {}
+  Stream(Operation operation, const Context& context, const Layout& block,
+         const LayerWeights& weights, const ConvTransposeOptions& options)
+      : Stream(detail::reporting_memory(name(operation), [&] {
+          return prepare(operation, context, block, weights, options);
+        })) {}
 
  private:
   static constexpr Index longest_block = detail::option_limit;
@@ -130,29 +147,44 @@ class Stream {
     Plan plan;
   };
 
-  static std::shared_ptr<const Shared> prepare(Operation operation, const Context& context, const Layout& block, const LayerWeights& weights,
+  static std::shared_ptr<const Shared> prepare(Operation operation, const Context& context,
+                                               const Layout& block, const LayerWeights& weights,
                                                const ConvTransposeOptions& options) {
     const LayerProblem problem = detail::validate_stream(operation, block, weights, options);
     const detail::StreamSteps steps{problem, options};
     const Index frames = block.shape()[2];
     const Index most_steps = detail::ceil_div(frames, steps.consumed);
-    const Layout windows = problem.dense({block.shape()[0], block.shape()[1], steps.frames_for(most_steps)});
-    Plan plan{{}, context, windows.shape(), detail::validate_layer(operation, windows, weights, steps.inner), weights};
-    return std::shared_ptr<const Shared>{new Shared{context.engine(), problem, steps, frames, most_steps, std::move(plan)}};
+    const Layout windows =
+        problem.dense({block.shape()[0], block.shape()[1], steps.frames_for(most_steps)});
+    Plan plan{{},
+              context,
+              windows.shape(),
+              detail::validate_layer(operation, windows, weights, steps.inner),
+              weights};
+    return std::shared_ptr<const Shared>{
+        new Shared{context.engine(), problem, steps, frames, most_steps, std::move(plan)}};
   }
 
   explicit Stream(std::shared_ptr<const Shared> shared)
       : shared_(std::move(shared)),
-        ring_(shared_->problem, std::max(shared_->steps.window, shared_->steps.lead_in) + shared_->steps.consumed + shared_->block, shared_->block),
+        ring_(shared_->problem,
+              std::max(shared_->steps.window, shared_->steps.lead_in) + shared_->steps.consumed +
+                  shared_->block,
+              shared_->block),
         workspace_(static_cast<Index>(shared_->plan.workspace_size())),
-        partial_(detail::capped_product(3 * shared_->problem.input.shape()[0], shared_->problem.out_channels * shared_->steps.produced)) {}
+        partial_(detail::capped_product(3 * shared_->problem.input.shape()[0],
+                                        shared_->problem.out_channels * shared_->steps.produced)) {}
 
   [[nodiscard]] const Shared& shared() const {
-    if (!shared_) detail::reject(ErrorCode::InvalidArgument, {"Stream", "this"}, "a stream, got one that was moved from");
+    if (!shared_)
+      detail::reject(ErrorCode::InvalidArgument, {"Stream", "this"},
+                     "a stream, got one that was moved from");
     return *shared_;
   }
   [[nodiscard]] const char* operation() const { return name(shared().problem.operation); }
-  [[nodiscard]] Shape shape_of(Index frames) const { return {shared_->problem.output.shape()[0], shared_->problem.output.shape()[1], frames}; }
+  [[nodiscard]] Shape shape_of(Index frames) const {
+    return {shared_->problem.output.shape()[0], shared_->problem.output.shape()[1], frames};
+  }
   /// The ring's frame at which the lead-in begins, so that the signal begins on a cache line.
   [[nodiscard]] Index origin() const { return -shared_->steps.lead_in & (detail::line_floats - 1); }
 
@@ -166,30 +198,42 @@ class Stream {
     const Index frames = input.shape()[2];
     check_output(output, output_frames(frames));
     detail::check_apart({operation(), "output"}, output, "input", input);
-    const detail::RunTerms terms = options != nullptr ? detail::RunTerms{operation(), output, 1, shared_->problem.out_channels, *options} : detail::RunTerms{};
+    const detail::RunTerms terms =
+        options != nullptr
+            ? detail::RunTerms{operation(), output, 1, shared_->problem.out_channels, *options}
+            : detail::RunTerms{};
     const Index first = given_;
     for (Index done = 0; done < frames; done += shared_->block) {
-      take(std::min(shared_->block, frames - done), input.layout().elements() > 0 ? &input(0, 0, done) : nullptr, input.strides());
+      take(std::min(shared_->block, frames - done),
+           input.layout().elements() > 0 ? &input(0, 0, done) : nullptr, input.strides());
       give(terms.call(input, output), first);
     }
   }
 
   void take(Index frames, const float* source, const Shape& strides) {
-    if (source != nullptr) ring_.write(*shared_->engine, origin() + shared_->steps.lead_in + received_, frames, source, strides);
+    if (source != nullptr)
+      ring_.write(*shared_->engine, origin() + shared_->steps.lead_in + received_, frames, source,
+                  strides);
     received_ += frames;
   }
 
-  /// Computes what the frames so far allow, up to the end of an output that begins at frame `first`.
+  /// Computes what the frames so far allow, up to the end of an output that begins at frame
+  /// `first`.
   void give(const LayerCall& call, Index first) {
     const detail::StreamSteps& steps = shared_->steps;
-    const Index end = std::min(first + call.output.shape()[2], steps.after(received_) * steps.produced - steps.dropped);
+    const Index end = std::min(first + call.output.shape()[2],
+                               steps.after(received_) * steps.produced - steps.dropped);
     while (given_ < end) {
-      const auto whole = [&](Index frames) { return steps.produced == 1 ? frames : frames / steps.produced; };
+      const auto whole = [&](Index frames) {
+        return steps.produced == 1 ? frames : frames / steps.produced;
+      };
       const Index step = whole(given_ + steps.dropped);
       const Index skip = given_ + steps.dropped - step * steps.produced;
       const Index count = skip > 0 ? 0 : std::min(whole(end - given_), shared_->most_steps);
-      const Index frames = count > 0 ? count * steps.produced : std::min(steps.produced - skip, end - given_);
-      const View<const float> window = ring_.window(origin() + step * steps.consumed, steps.frames_for(std::max<Index>(count, 1)));
+      const Index frames =
+          count > 0 ? count * steps.produced : std::min(steps.produced - skip, end - given_);
+      const View<const float> window = ring_.window(origin() + step * steps.consumed,
+                                                    steps.frames_for(std::max<Index>(count, 1)));
       if (count > 0 && frames == call.output.shape()[2]) {
         execute({window, call.output, call.addend, call.residual});
       } else {
@@ -199,9 +243,10 @@ class Stream {
     }
   }
 
-  /// Gives `frames` frames from `offset` on. With `skip >= 0` they are only a part of one step, which
-  /// is computed aside.
-  void give_part(const View<const float>& window, const LayerCall& call, Index offset, Index frames, Index skip) {
+  /// Gives `frames` frames from `offset` on. With `skip >= 0` they are only a part of one step,
+  /// which is computed aside.
+  void give_part(const View<const float>& window, const LayerCall& call, Index offset, Index frames,
+                 Index skip) {
     float* spare = partial_.data();
     const auto aside = [&](Shape shape) {
       shape[2] = shared_->steps.produced;
@@ -240,16 +285,17 @@ class Stream {
 /// A 1-D `Conv` on a stream of blocks `[N, C, frames]`.
 class ConvStream : public Stream {
  public:
-  ConvStream(const Context& context, const Layout& block, const View<const float>& weights, const View<const float>& bias = {},
-             const ConvOptions& options = {})
-      : Stream(Operation::Conv, context, block, {weights, bias, options.scale}, detail::widened(options)) {}
+  ConvStream(const Context& context, const Layout& block, const View<const float>& weights,
+             const View<const float>& bias = {}, const ConvOptions& options = {})
+      : Stream(Operation::Conv, context, block, {weights, bias, options.scale},
+               detail::widened(options)) {}
 };
 
 /// A 1-D `ConvTranspose` on a stream of blocks `[N, C, frames]`.
 class ConvTransposeStream : public Stream {
  public:
-  ConvTransposeStream(const Context& context, const Layout& block, const View<const float>& weights, const View<const float>& bias = {},
-                      const ConvTransposeOptions& options = {})
+  ConvTransposeStream(const Context& context, const Layout& block, const View<const float>& weights,
+                      const View<const float>& bias = {}, const ConvTransposeOptions& options = {})
       : Stream(Operation::ConvTranspose, context, block, {weights, bias, options.scale}, options) {}
 };
 

@@ -44,7 +44,8 @@ class Loops {
     int kept = 0;
     for (int i = 0; i < count_; ++i) {
       Loop loop = loops_[i];
-      if (kept > 0 && loops_[kept - 1].from == loop.from * loop.size && loops_[kept - 1].to == loop.to * loop.size) {
+      if (kept > 0 && loops_[kept - 1].from == loop.from * loop.size &&
+          loops_[kept - 1].to == loop.to * loop.size) {
         loop.size *= loops_[--kept].size;
       }
       loops_[kept++] = loop;
@@ -65,9 +66,11 @@ class Loops {
   bool empty_ = false;
 };
 
-inline void copy_strided(const Isa& isa, const Shape& shape, const float* from, const Shape& from_strides, float* to, const Shape& to_strides) {
+inline void copy_strided(const Isa& isa, const Shape& shape, const float* from,
+                         const Shape& from_strides, float* to, const Shape& to_strides) {
   Loops loops;
-  for (int axis = 0; axis < shape.rank(); ++axis) loops.add({shape[axis], from_strides[axis], to_strides[axis]});
+  for (int axis = 0; axis < shape.rank(); ++axis)
+    loops.add({shape[axis], from_strides[axis], to_strides[axis]});
   loops.copy(isa, from, to);
 }
 

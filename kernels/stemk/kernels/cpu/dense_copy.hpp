@@ -16,29 +16,35 @@ inline void copy_view(const Isa& isa, const View<const float>& from, const View<
 
 /// Copies on all threads, in slices that fit the cache, and calls `copied` on each slice of `to`.
 template <class Copied>
-void copy_in_slices(const Machine& machine, Workers& workers, const View<const float>& from, const View<float>& to, const Copied& copied) {
+void copy_in_slices(const Machine& machine, Workers& workers, const View<const float>& from,
+                    const View<float>& to, const Copied& copied) {
   const Index size = to.layout().elements();
   if (size == 0) return;
   const auto reach = [&](int a) { return to.shape()[a] > 1 ? magnitude(to.strides()[a]) : 0; };
   int axis = 0;  // The target's outermost.
   for (int a = 1; a < to.rank(); ++a) axis = reach(a) > reach(axis) ? a : axis;
   const Index length = to.shape()[axis];
-  const Index piece = even_piece(length, machine.caches.second / 4 / (size / length), from.strides()[axis] == 1 ? line_floats : 1);
-  share_out(workers, machine.threads_for(real(size) / 2), ceil_div(length, piece), [&](int /*worker*/, Index begin, Index end) {
-    for (Index first = begin * piece; first < std::min(end * piece, length); first += piece) {
-      const View<float> slice = to.slice(axis, first, std::min(first + piece, length));
-      copy_view(machine.isa, from.slice(axis, first, std::min(first + piece, length)), slice);
-      copied(slice);
-    }
-  });
+  const Index piece = even_piece(length, machine.caches.second / 4 / (size / length),
+                                 from.strides()[axis] == 1 ? line_floats : 1);
+  share_out(
+      workers, machine.threads_for(real(size) / 2), ceil_div(length, piece),
+      [&](int /*worker*/, Index begin, Index end) {
+        for (Index first = begin * piece; first < std::min(end * piece, length); first += piece) {
+          const View<float> slice = to.slice(axis, first, std::min(first + piece, length));
+          copy_view(machine.isa, from.slice(axis, first, std::min(first + piece, length)), slice);
+          copied(slice);
+        }
+      });
 }
 
-inline void copy_view(const Machine& machine, Workers& workers, const View<const float>& from, const View<float>& to) {
+inline void copy_view(const Machine& machine, Workers& workers, const View<const float>& from,
+                      const View<float>& to) {
   copy_in_slices(machine, workers, from, to, [](const View<float>& /*slice*/) {});
 }
 
 /// Copies into a dense view, and returns whether all values are finite.
-inline bool copy_view_if_finite(const Machine& machine, Workers& workers, const View<const float>& from, const View<float>& to) {
+inline bool copy_view_if_finite(const Machine& machine, Workers& workers,
+                                const View<const float>& from, const View<float>& to) {
   std::atomic<bool> finite{true};
   copy_in_slices(machine, workers, from, to, [&](const View<float>& slice) {
     if (!all_finite(slice)) finite = false;
@@ -68,7 +74,9 @@ class OwnedWeights {
   OwnedWeights(const Isa& isa, const LayerWeights& source)
       : weights_(isa, source.weights), bias_(isa, source.bias), scale_(isa, source.scale) {}
 
-  [[nodiscard]] LayerWeights views() const { return {weights_.view(), bias_.view(), scale_.view()}; }
+  [[nodiscard]] LayerWeights views() const {
+    return {weights_.view(), bias_.view(), scale_.view()};
+  }
 
  private:
   DenseCopy weights_;

@@ -29,17 +29,19 @@ struct Box {
   }
 };
 
-/// Writes `output` box by box. `source(box, buffer)` gives the values that the epilogue starts from,
-/// at a cost of `cycles` each.
+/// Writes `output` box by box. `source(box, buffer)` gives the values that the epilogue starts
+/// from, at a cost of `cycles` each.
 template <class Source>
-void elementwise(const Machine& machine, Workers& workers, const Epilogue& epilogue, int channel_axis,
-                 const View<float>& output, double cycles, Source source) {
+void elementwise(const Machine& machine, Workers& workers, const Epilogue& epilogue,
+                 int channel_axis, const View<float>& output, double cycles, Source source) {
   const int rank = output.rank();
   const Shape& shape = output.shape();
   std::array<int, Shape::capacity> order{};  // Innermost first.
   for (int axis = 0; axis < rank; ++axis) {
     std::size_t place = to_size(axis);
-    for (; place > 0 && magnitude(output.strides()[order[place - 1]]) > magnitude(output.strides()[axis]); --place) {
+    for (; place > 0 &&
+           magnitude(output.strides()[order[place - 1]]) > magnitude(output.strides()[axis]);
+         --place) {
       order[place] = order[place - 1];
     }
     order[place] = axis;
@@ -77,33 +79,44 @@ void elementwise(const Machine& machine, Workers& workers, const Epilogue& epilo
         gate_box.origin[channel_axis] += shape[channel_axis];
         source(gate_box, gates);
       }
-      epilogue.finish(machine.isa, {1, length}, {values, 0}, {gates, 0}, {values, 0}, {values, 0}, [&](const View<const float>& view, bool is_gate) {
-        (is_gate ? gate_box : box).read(machine.isa, view, operand);
-        return Plane<const float>{operand, 0};
-      });
+      epilogue.finish(machine.isa, {1, length}, {values, 0}, {gates, 0}, {values, 0}, {values, 0},
+                      [&](const View<const float>& view, bool is_gate) {
+                        (is_gate ? gate_box : box).read(machine.isa, view, operand);
+                        return Plane<const float>{operand, 0};
+                      });
       box.write(machine.isa, values, output);
     }
   });
 }
 
 /// `output = epilogue(input)`.
-inline void apply(const Machine& machine, Workers& workers, const Epilogue& epilogue, int channel_axis,
-                  const View<const float>& input, const View<float>& output) {
+inline void apply(const Machine& machine, Workers& workers, const Epilogue& epilogue,
+                  int channel_axis, const View<const float>& input, const View<float>& output) {
   const Layout& layout = output.layout();
-  const auto alike = [&](const View<const float>* view) { return view == nullptr || lies_as(view->layout(), layout); };
-  const bool is_one_run = layout.highest() + 1 == layout.elements() && layout.lowest() == 0 && alike(&input) && alike(epilogue.addend) &&
-                          alike(epilogue.scale) && alike(epilogue.residual);
+  const auto alike = [&](const View<const float>* view) {
+    return view == nullptr || lies_as(view->layout(), layout);
+  };
+  const bool is_one_run = layout.highest() + 1 == layout.elements() && layout.lowest() == 0 &&
+                          alike(&input) && alike(epilogue.addend) && alike(epilogue.scale) &&
+                          alike(epilogue.residual);
   if (!is_one_run || epilogue.empty()) {
-    return elementwise(machine, workers, epilogue, channel_axis, output, 1, [&](const Box& box, float* buffer) { box.read(machine.isa, input, buffer); });
+    return elementwise(
+        machine, workers, epilogue, channel_axis, output, 1,
+        [&](const Box& box, float* buffer) { box.read(machine.isa, input, buffer); });
   }
   const Index size = layout.elements();
-  share_out(workers, machine.threads_for(real(size)), ceil_div(size, box_floats), [&](int /*worker*/, Index begin, Index end) {
-    alignas(64) float work[box_floats];
-    for (Index first = begin * box_floats; first < end * box_floats; first += box_floats) {
-      const auto part = [&](const View<const float>& view, bool /*is_gate*/) { return Plane<const float>{view.data() + first, 0}; };
-      epilogue.finish(machine.isa, {1, std::min(box_floats, size - first)}, part(input, false), {}, {work, 0}, {output.data() + first, 0}, part);
-    }
-  });
+  share_out(
+      workers, machine.threads_for(real(size)), ceil_div(size, box_floats),
+      [&](int /*worker*/, Index begin, Index end) {
+        alignas(64) float work[box_floats];
+        for (Index first = begin * box_floats; first < end * box_floats; first += box_floats) {
+          const auto part = [&](const View<const float>& view, bool /*is_gate*/) {
+            return Plane<const float>{view.data() + first, 0};
+          };
+          epilogue.finish(machine.isa, {1, std::min(box_floats, size - first)}, part(input, false),
+                          {}, {work, 0}, {output.data() + first, 0}, part);
+        }
+      });
 }
 
 }

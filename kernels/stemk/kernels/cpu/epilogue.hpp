@@ -1,4 +1,5 @@
-// What follows a layer's sums and bias: the addend, the activation or gate, the scale, the residual.
+// What follows a layer's sums and bias: the addend, the activation or gate, the scale, the
+// residual.
 #pragma once
 
 #include "stemk/core/problem.hpp"
@@ -14,20 +15,30 @@ struct Epilogue {
   const View<const float>* scale;
   const View<const float>* residual;
 
-  [[nodiscard]] bool needs_operands() const { return addend != nullptr || scale != nullptr || residual != nullptr; }
-  [[nodiscard]] bool empty() const { return activation.kind == Activation::Kind::None && !needs_operands(); }
+  [[nodiscard]] bool needs_operands() const {
+    return addend != nullptr || scale != nullptr || residual != nullptr;
+  }
+  [[nodiscard]] bool empty() const {
+    return activation.kind == Activation::Kind::None && !needs_operands();
+  }
 
-  /// The first step reads `source` and the last writes `output`. Steps between them use `work`, which
-  /// may be the source, and change `gates`. `fetch(view, is_gate)` returns a view's matching plane.
+  /// The first step reads `source` and the last writes `output`. Steps between them use `work`,
+  /// which may be the source, and change `gates`. `fetch(view, is_gate)` returns a view's matching
+  /// plane.
   template <class Fetch>
-  void finish(const Isa& isa, Extent extent, Plane<const float> source, Plane<float> gates, Plane<float> work, Plane<float> output, Fetch fetch) const {
+  void finish(const Isa& isa, Extent extent, Plane<const float> source, Plane<float> gates,
+              Plane<float> work, Plane<float> output, Fetch fetch) const {
     const bool activates = activation.kind != Activation::Kind::None;
     const auto step = [&](Plane<const float> second, bool is_last) {
       return Pass{extent, std::exchange(source, work.read_only()), second, is_last ? output : work};
     };
-    if (addend != nullptr) isa.add(step(fetch(*addend, false), !activates && scale == nullptr && residual == nullptr));
-    if (addend != nullptr && activation.is_gate()) isa.add({extent, gates.read_only(), fetch(*addend, true), gates});
-    if (activates) isa.activate(activation, step(activation.is_gate() ? gates.read_only() : source, scale == nullptr && residual == nullptr));
+    if (addend != nullptr)
+      isa.add(step(fetch(*addend, false), !activates && scale == nullptr && residual == nullptr));
+    if (addend != nullptr && activation.is_gate())
+      isa.add({extent, gates.read_only(), fetch(*addend, true), gates});
+    if (activates)
+      isa.activate(activation, step(activation.is_gate() ? gates.read_only() : source,
+                                    scale == nullptr && residual == nullptr));
     if (scale != nullptr) isa.scale(step(fetch(*scale, false), residual == nullptr));
     if (residual != nullptr) isa.add(step(fetch(*residual, false), true));
   }

@@ -17,7 +17,8 @@ class Gemm {
     const Index cache = machine.caches.second;
     const bool b_has_lanes = b.column == 1 || n_ == 1;
     const bool a_has_steps = a.column == 1 || k_ <= 1;
-    use_dot_ = a_has_steps && b.row == 1 && k_ >= 2 * isa_.width && (m_ <= 2 || n_ < isa_.width / 2);
+    use_dot_ =
+        a_has_steps && b.row == 1 && k_ >= 2 * isa_.width && (m_ <= 2 || n_ < isa_.width / 2);
     const bool b_is_near = k_ * magnitude(b.row) <= cache / 8 && k_ * n_ <= cache / 8;
     pack_b_ = !use_dot_ && k_ > 0 && !(b_has_lanes && (m_ <= tile_rows || b_is_near));
     pack_a_ = !a_has_steps && n_ > isa_.panel && magnitude(a.column) * k_ > cache / 8;
@@ -25,16 +26,23 @@ class Gemm {
 
     const double elements = real(m_) * real(k_) + real(k_) * real(n_) + real(m_) * real(n_);
     far_ = elements * real(call.batches) > real(cache);
-    threads_ = machine.threads_for(real(call.batches) * (machine.cycles_for(real(m_) * real(n_) * real(k_)) + elements / 8));
+    threads_ = machine.threads_for(
+        real(call.batches) * (machine.cycles_for(real(m_) * real(n_) * real(k_)) + elements / 8));
 
     // Unpacked rows of `b` are as many streams, and the processor follows only a few.
     const bool streams_b = !use_dot_ && !pack_b_ && k_ * n_ > cache && n_ > 4 * isa_.panel;
     // With few rows, fetching `b` takes as long as multiplying by it, so the two must overlap.
     fetch_b_ = pack_b_ && m_ <= 128 && real(k_) * real(n_) > real(cache);
     // Only the depth affects the result's bits, so it must not depend on the threads.
-    depth_ = use_dot_ ? k_ : even_piece(k_, streams_b ? 16 : std::min<Index>(fetch_b_ ? 128 : depth_block, cache / 256));
+    depth_ =
+        use_dot_
+            ? k_
+            : even_piece(
+                  k_, streams_b ? 16 : std::min<Index>(fetch_b_ ? 128 : depth_block, cache / 256));
     if (pack_a_ || pack_b_ || stage_c_ || threads_ > 1 || k_ * n_ > cache) {
-      choose_blocks(streams_b ? cache / 64 : cache / (fetch_b_ ? 4 : 2) / std::clamp<Index>(depth_, 32, depth_block));
+      choose_blocks(streams_b
+                        ? cache / 64
+                        : cache / (fetch_b_ ? 4 : 2) / std::clamp<Index>(depth_, 32, depth_block));
     }
   }
 
@@ -48,7 +56,8 @@ class Gemm {
         if (blocks == 1) {
           compute(task, 0, 0, memory);
         } else {
-          compute(task / blocks, task % blocks / lane_blocks_ * rows_, task % lane_blocks_ * lanes_, memory);
+          compute(task / blocks, task % blocks / lane_blocks_ * rows_, task % lane_blocks_ * lanes_,
+                  memory);
         }
       }
     });
@@ -71,7 +80,8 @@ class Gemm {
   }
 
   [[nodiscard]] Operands operands(Index item) const {
-    const Operands o{call_.matrix(call_.a, item), call_.matrix(call_.b, item), call_.matrix(call_.c, item)};
+    const Operands o{call_.matrix(call_.a, item), call_.matrix(call_.b, item),
+                     call_.matrix(call_.c, item)};
     return flipped_ ? Operands{o.b.transposed(), o.a.transposed(), o.c.transposed()} : o;
   }
 
@@ -107,23 +117,29 @@ class Gemm {
       const Loop steps{std::min(chunk, depth - step), b.row, panel};
       const float* from = b.from(step, 0).data;
       float* to = packed + step * panel;
-      Loops{{whole, panel * b.column, depth * panel}, steps, {panel, b.column, 1}}.copy(isa_, from, to);
+      Loops{{whole, panel * b.column, depth * panel}, steps, {panel, b.column, 1}}.copy(isa_, from,
+                                                                                        to);
       if (whole * panel == lanes) continue;
-      Loops{steps, {lanes - whole * panel, b.column, 1}}.copy(isa_, from + whole * panel * b.column, to + whole * depth * panel);
+      Loops{steps, {lanes - whole * panel, b.column, 1}}.copy(isa_, from + whole * panel * b.column,
+                                                              to + whole * depth * panel);
     }
   }
 
   void compute(Index item, Index row, Index lane, float* scratch) const {
     const auto [a, b, c] = operands(item);
     const Tap only_tap;
-    Product p{.rows = std::min(rows_, m_ - row), .lanes = std::min(lanes_, n_ - lane), .taps = &only_tap, .tap_count = 1};
+    Product p{.rows = std::min(rows_, m_ - row),
+              .lanes = std::min(lanes_, n_ - lane),
+              .taps = &only_tap,
+              .tap_count = 1};
     p.alpha = k_ > 0 ? call_.options.alpha : 1;
     p.beta = call_.options.beta;
     p.fetch_a = far_ && !pack_a_ && a.column == 1;
     float* const corner = c.from(row, lane).data;
     p.c = stage_c_ ? scratch + packed_a_size_ + packed_b_size_ : corner;
     p.c_row = stage_c_ ? spread_pitch(lanes_) : c.row;
-    if (stage_c_ && p.beta != 0) Loops{{p.rows, c.row, p.c_row}, {p.lanes, c.column, 1}}.copy(isa_, corner, p.c);
+    if (stage_c_ && p.beta != 0)
+      Loops{{p.rows, c.row, p.c_row}, {p.lanes, c.column, 1}}.copy(isa_, corner, p.c);
 
     Lookaheads ahead;
     p.ahead = fetch_b_ ? &ahead : nullptr;
@@ -134,7 +150,8 @@ class Gemm {
       set_b(p, b.from(step, lane), scratch + packed_a_size_);
       if (fetch_b_) {
         const bool last = step + depth_ >= k_;
-        ahead.weights.aim(block_of(b, last ? 0 : step + depth_, last ? lane + lanes_ : lane), real(p.rows * p.lanes * p.depth));
+        ahead.weights.aim(block_of(b, last ? 0 : step + depth_, last ? lane + lanes_ : lane),
+                          real(p.rows * p.lanes * p.depth));
       }
       if (use_dot_) {
         isa_.dot(p);
@@ -151,7 +168,8 @@ class Gemm {
     const Index depth = std::min(depth_, k_ - step);
     const Index lanes = std::min(lanes_, n_ - lane);
     Lookahead::Box box{b.from(step, lane).data};
-    return b.row == 1 ? box.repeat(depth, 1).repeat(lanes, b.column) : box.repeat(lanes, b.column).repeat(depth, b.row);
+    return b.row == 1 ? box.repeat(depth, 1).repeat(lanes, b.column)
+                      : box.repeat(lanes, b.column).repeat(depth, b.row);
   }
 
   void set_a(Product& p, Matrix<const float> a, float* packed) const {
@@ -202,8 +220,12 @@ inline bool try_small_gemm(const Machine& machine, const GemmCall& call) {
   const Matrix<const float> a = call.matrix(call.a, 0);
   const Matrix<const float> b = call.matrix(call.b, 0);
   const Matrix<float> c = call.matrix(call.c, 0);
-  if (call.m > largest || call.n > largest || call.k > largest || call.k == 0 || b.column != 1 || c.column != 1) return false;
-  if (call.batches > largest || call.batches * call.m * call.n * call.k > largest * largest * largest) return false;
+  if (call.m > largest || call.n > largest || call.k > largest || call.k == 0 || b.column != 1 ||
+      c.column != 1)
+    return false;
+  if (call.batches > largest ||
+      call.batches * call.m * call.n * call.k > largest * largest * largest)
+    return false;
 
   const FloatMode mode;
   Index a_rows[largest];
@@ -214,7 +236,7 @@ inline bool try_small_gemm(const Machine& machine, const GemmCall& call) {
   }
   const Tap only_tap;
   Slab s{&only_tap, 1, call.k};
-  s.c_rows = c_rows;
+  s.c_rows = s.addend_rows = c_rows;
   s.alpha = call.options.alpha;
   s.beta = call.options.beta;
   for (Index item = 0; item < call.batches; ++item) {
@@ -227,7 +249,8 @@ inline bool try_small_gemm(const Machine& machine, const GemmCall& call) {
   return true;
 }
 
-inline void gemm(const Machine& machine, const GemmCall& call, ScratchPool& scratch, Workers& workers) {
+inline void gemm(const Machine& machine, const GemmCall& call, ScratchPool& scratch,
+                 Workers& workers) {
   if (!try_small_gemm(machine, call)) Gemm{machine, call}.run(scratch, workers);
 }
 

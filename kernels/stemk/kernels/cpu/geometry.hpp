@@ -43,7 +43,8 @@ constexpr bool next_place(Coord& place, const Coord& size) {
 /// The place that `next_place` reaches after `index` steps.
 constexpr Coord place_at(Index index, const Coord& size) {
   Coord place{};
-  for (std::size_t a = axis_count; a-- > 0 && index > 0; index /= size[a]) place[a] = index % size[a];
+  for (std::size_t a = axis_count; a-- > 0 && index > 0; index /= size[a])
+    place[a] = index % size[a];
   return place;
 }
 
@@ -63,7 +64,9 @@ struct Axis : AxisGeometry {
   [[nodiscard]] Index phases() const { return transposed ? stride : 1; }
   [[nodiscard]] Index last_offset() const { return (span() - 1) / phases(); }
   /// A divisor of every offset.
-  [[nodiscard]] Index offset_spacing() const { return dilation % phases() == 0 ? dilation / phases() : 1; }
+  [[nodiscard]] Index offset_spacing() const {
+    return dilation % phases() == 0 ? dilation / phases() : 1;
+  }
 
   [[nodiscard]] Index phase_of(Index tap) const { return tap * dilation % phases(); }
   [[nodiscard]] Index offset_of(Index tap) const {
@@ -72,7 +75,8 @@ struct Axis : AxisGeometry {
   /// The tap that has this phase and offset, or -1.
   [[nodiscard]] Index tap_at(Index phase, Index offset) const {
     const Index distance = transposed ? phase + (last_offset() - offset) * stride : offset;
-    return distance >= 0 && distance < span() && distance % dilation == 0 ? distance / dilation : -1;
+    return distance >= 0 && distance < span() && distance % dilation == 0 ? distance / dilation
+                                                                          : -1;
   }
 };
 
@@ -95,8 +99,11 @@ class Geometry {
       const bool trivial = axis.source < 0 || (problem.input.shape()[axis.source] <= 1 &&
                                                problem.output.shape()[axis.source] <= 1);
       if (trivial) return 2 * index_limit;
-      const bool by_output = problem.input.shape()[axis.source] <= 1 || problem.input.strides()[axis.source] == 0;
-      return std::min(magnitude((by_output ? problem.output : problem.input).strides()[axis.source]), Index{index_limit});
+      const bool by_output =
+          problem.input.shape()[axis.source] <= 1 || problem.input.strides()[axis.source] == 0;
+      return std::min(
+          magnitude((by_output ? problem.output : problem.input).strides()[axis.source]),
+          Index{index_limit});
     };
     for (std::size_t a = 1; a < axis_count; ++a) {
       for (std::size_t b = a; b > 0 && outwardness(axes[b - 1]) < outwardness(axes[b]); --b) {
@@ -161,7 +168,9 @@ class Geometry {
 class WeightReader {
  public:
   WeightReader(const Geometry& geometry, const LayerWeights& constants)
-      : problem_(geometry.problem), constants_(constants), tap_stride_(geometry.tensor(constants.weights).stride) {
+      : problem_(geometry.problem),
+        constants_(constants),
+        tap_stride_(geometry.tensor(constants.weights).stride) {
     for (std::size_t a = 0; a < axis_count; ++a) {
       if (geometry.axes[a].source == 0) tap_stride_[a] = 0;
     }
@@ -176,9 +185,13 @@ class WeightReader {
            out % problem_.out_per_group() * strides[1];
   }
   /// The stride of the input channels within a filter.
-  [[nodiscard]] Index channel_stride() const { return constants_.weights.strides()[problem_.transposed() ? 0 : 1]; }
+  [[nodiscard]] Index channel_stride() const {
+    return constants_.weights.strides()[problem_.transposed() ? 0 : 1];
+  }
   [[nodiscard]] Index tap_offset(const Coord& tap) const { return offset_of(tap, tap_stride_); }
-  [[nodiscard]] float bias(Index out) const { return constants_.bias.absent() ? 0 : constants_.bias(out); }
+  [[nodiscard]] float bias(Index out) const {
+    return constants_.bias.absent() ? 0 : constants_.bias(out);
+  }
 
  private:
   const LayerProblem& problem_;

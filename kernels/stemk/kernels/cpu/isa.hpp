@@ -2,6 +2,8 @@
 // Only plain structs and one table of functions cross it.
 #pragma once
 
+#include <utility>
+
 #include "stemk/core/buffer.hpp"
 #include "stemk/core/options.hpp"
 #include "stemk/kernels/cpu/lookahead.hpp"
@@ -65,7 +67,8 @@ struct Product {
 
 /// Some rows of a product, over at most `depth_block` steps of its reduction.
 struct Slab {
-  Slab(const Tap* first_tap, Index tap_count, Index steps) : depth(steps), taps(first_tap), taps_end(first_tap + tap_count) {}
+  Slab(const Tap* first_tap, Index tap_count, Index steps)
+      : depth(steps), taps(first_tap), taps_end(first_tap + tap_count) {}
 
   Index rows = 0;
   Index lanes = 0;
@@ -81,7 +84,8 @@ struct Slab {
   float* c = nullptr;
   const Index* c_rows = nullptr;
   const float* row_bias = nullptr;
-  const float* addend = nullptr;  ///< What `beta` scales: null, `c`, or one row for all.
+  const float* addend = nullptr;       ///< What `beta` scales, if anything. It may be `c`.
+  const Index* addend_rows = nullptr;  ///< Null if one row serves all.
   float alpha = 1;
   float beta = 1;
   // One segment is prefetched every `chunk` steps, until none is left.
@@ -149,8 +153,8 @@ struct Isa {
 
   void (*multiply)(Slab&);
   /// A product where `a` too is a vector of lanes. It needs both row tables, a depth of 1 and
-  /// a bias. With `b_step = 1`, `b` and the bias have a value for each lane, and are padded to whole
-  /// vectors. With `b_step = 0`, one vector of each serves all lanes.
+  /// a bias. With `b_step = 1`, `b` and the bias have a value for each lane, and are padded to
+  /// whole vectors. With `b_step = 0`, one vector of each serves all lanes.
   void (*multiply_lanewise)(const Product&);
   /// A product where the steps of `a` and `b` are contiguous and `b_panel` is the stride of one
   /// lane. It takes no taps, tables or bias.

@@ -51,7 +51,8 @@ class Lookahead {
     }
 
     const float* next_segment() {
-      const float* segment = first_ + std::min(column_, std::max<Index>(0, row_span() - segment_floats));
+      const float* segment =
+          first_ + std::min(column_, std::max<Index>(0, row_span() - segment_floats));
       column_ += segment_floats;
       if (column_ < row_span()) return segment;
       column_ = 0;
@@ -69,7 +70,7 @@ class Lookahead {
     Index length_ = 1;
     Index column_ = 0;
     std::size_t axes_ = 0;
-    std::array<Axis, 5> outer_;  // NOLINT(cppcoreguidelines-pro-type-member-init)
+    std::array<Axis, 5> outer_;
   };
 
   /// `box` is due in the course of the next `multiply_adds`.

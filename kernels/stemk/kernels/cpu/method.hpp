@@ -23,7 +23,7 @@ struct Task {
   Patch<float> output;
   std::size_t block;
   Lookaheads* ahead;  ///< Null where everything fits the cache.
-  float* work;  ///< `work_size` floats, which last from `prepare` through a tile's blocks.
+  float* work;        ///< `work_size` floats, which last from `prepare` through a tile's blocks.
 };
 
 class Method {
@@ -48,7 +48,9 @@ struct RowTables {
   Index* input;
   Index* output;
 
-  static constexpr Index size(Index rows) { return 2 * rows * Index{sizeof(Index) / sizeof(float)}; }
+  static constexpr Index size(Index rows) {
+    return 2 * rows * Index{sizeof(Index) / sizeof(float)};
+  }
 
   RowTables(const Task& task, const Coord& extent)
       : input(new (task.work) Index[to_size(2 * volume(extent))]), output(input + volume(extent)) {
@@ -73,7 +75,9 @@ struct Location {
   Index staged = 0;
   Index in_place = 0;
 
-  [[nodiscard]] Index in(const Patch<const float>& patch) const { return patch.in_place ? in_place : staged; }
+  [[nodiscard]] Index in(const Patch<const float>& patch) const {
+    return patch.in_place ? in_place : staged;
+  }
 };
 
 inline Location locate(const Geometry& geometry, const Frame& frame, const Coord& offset) {
@@ -87,14 +91,18 @@ inline Location locate(const Geometry& geometry, const Frame& frame, const Coord
 }
 
 /// The cycles that it takes to move `elements` between the caller's memory and a tile.
-inline double transfer_cycles(const Geometry& geometry, const Isa& isa, Lanes lanes, double elements) {
+inline double transfer_cycles(const Geometry& geometry, const Isa& isa, Lanes lanes,
+                              double elements) {
   const bool transposes = geometry.problem.channels_last != (lanes == Lanes::Channels);
   return elements * (transposes ? 0.25 + 1.6 / real(isa.width) : 1.2 / real(isa.width));
 }
 
-inline double input_elements(const Geometry& geometry) { return real(geometry.problem.input.elements()); }
+inline double input_elements(const Geometry& geometry) {
+  return real(geometry.problem.input.elements());
+}
 inline double output_elements(const Geometry& geometry) {
-  return real(volume(geometry.planned)) * real(volume(geometry.phases)) * real(geometry.problem.out_channels);
+  return real(volume(geometry.planned)) * real(volume(geometry.phases)) *
+         real(geometry.problem.out_channels);
 }
 
 /// How much longer `lanes` lanes take than their share of full register tiles would.

@@ -10,11 +10,11 @@ namespace stemk::inline STEMK_ABI::cpu {
 
 class Multiplication {
  public:
-  // NOLINTNEXTLINE(cppcoreguidelines-pro-type-member-init): the tables are filled slab by slab.
   Multiplication(const Isa& isa, const Product& product) : isa_(isa), p_(product) {}
 
   void run() {
-    if (p_.tap_count * p_.depth <= depth_block) return add_block(0, p_.depth > 0 ? p_.tap_count : 0, 0, p_.depth);
+    if (p_.tap_count * p_.depth <= depth_block)
+      return add_block(0, p_.depth > 0 ? p_.tap_count : 0, 0, p_.depth);
     // A block is a few whole taps, or a slice of one.
     const Index steps = even_piece(p_.depth, depth_block);
     const Index taps = even_piece(p_.tap_count, depth_block / steps);
@@ -46,6 +46,7 @@ class Multiplication {
     for (Index row = 0; row < p_.rows; row += s.rows) {
       s.rows = p_.rows - row < height + tile_rows ? p_.rows - row : height;
       list_rows(s, row);
+      s.addend_rows = reads_c ? s.c_rows : nullptr;
       s.row_bias = has_row_bias ? p_.row_bias + row : nullptr;
       if (prefetches) plan_prefetch(s, row + s.rows);
       isa_.multiply(s);
@@ -78,8 +79,10 @@ class Multiplication {
     Index count = 0;
     const Index end = p_.fetch_a ? std::min(p_.rows, next_row + s.rows) : 0;
     for (Index row = next_row; row < end; ++row) {
-      const float* first = s.a + s.taps->a + (p_.a_rows != nullptr ? p_.a_rows[row] : row * p_.a_row);
-      for (Index i = 0; i < s.depth && count < most_segments / 2; i += segment_floats) segments_[count++] = first + i;
+      const float* first =
+          s.a + s.taps->a + (p_.a_rows != nullptr ? p_.a_rows[row] : row * p_.a_row);
+      for (Index i = 0; i < s.depth && count < most_segments / 2; i += segment_floats)
+        segments_[count++] = first + i;
     }
     const Index taps = s.taps_end - s.taps;
     if (p_.ahead != nullptr) {
@@ -91,8 +94,10 @@ class Multiplication {
     s.segment = segments_;
     s.segments_end = segments_ + count;
     if (count == 0) return;
-    const Index runs = taps * ceil_div(s.rows, tile_rows) * ceil_div(s.lanes, s.rows > 2 ? isa_.panel : 2 * isa_.panel);
-    s.chunk = count <= runs ? s.depth : std::max<Index>(4, ceil_div(s.depth, ceil_div(count, runs)));
+    const Index runs = taps * ceil_div(s.rows, tile_rows) *
+                       ceil_div(s.lanes, s.rows > 2 ? isa_.panel : 2 * isa_.panel);
+    s.chunk =
+        count <= runs ? s.depth : std::max<Index>(4, ceil_div(s.depth, ceil_div(count, runs)));
   }
 
   const Isa& isa_;

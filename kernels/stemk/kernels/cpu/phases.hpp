@@ -15,7 +15,8 @@ struct PhaseSet {
   std::vector<Index> weights;  ///< `[phase][tap]`: the tap's offset within a filter.
 };
 
-inline std::vector<PhaseSet> phase_sets(const Geometry& geometry, const WeightReader& weights, bool merge) {
+inline std::vector<PhaseSet> phase_sets(const Geometry& geometry, const WeightReader& weights,
+                                        bool merge) {
   std::vector<PhaseSet> phases(to_size(volume(geometry.phases)));
   Coord tap{};
   do {
@@ -32,7 +33,8 @@ inline std::vector<PhaseSet> phase_sets(const Geometry& geometry, const WeightRe
   std::vector<PhaseSet> sets;
   for (std::size_t phase = 0; phase < phases.size(); ++phase) {
     if (merge && !sets.empty() && sets.back().offsets == phases[phase].offsets) {
-      sets.back().weights.insert(sets.back().weights.end(), phases[phase].weights.begin(), phases[phase].weights.end());
+      sets.back().weights.insert(sets.back().weights.end(), phases[phase].weights.begin(),
+                                 phases[phase].weights.end());
     } else {
       sets.push_back(std::move(phases[phase]));
       sets.back().first = static_cast<Index>(phase);
@@ -47,7 +49,8 @@ class TapTable {
  public:
   /// With one input channel, evenly spaced taps can be the steps of one run, which is faster.
   /// `weights` is the stride of a tap's packed weights, and `input_side` says where the input goes.
-  TapTable(const PhaseSet& set, const Geometry& geometry, const Frame& frame, Index Tap::*input_side, Index weights, bool may_join) {
+  TapTable(const PhaseSet& set, const Geometry& geometry, const Frame& frame,
+           Index Tap::*input_side, Index weights, bool may_join) {
     std::vector<Location> inputs;
     for (const Coord& offset : set.offsets) inputs.push_back(locate(geometry, frame, offset));
     if (may_join) join(inputs);
@@ -74,7 +77,8 @@ class TapTable {
     step_ = {inputs[1].staged - inputs[0].staged, inputs[1].in_place - inputs[0].in_place};
     std::size_t run = inputs.size();
     for (std::size_t i = 1; i < inputs.size(); ++i) {
-      const bool even = inputs[i].staged - inputs[i - 1].staged == step_.staged && inputs[i].in_place - inputs[i - 1].in_place == step_.in_place;
+      const bool even = inputs[i].staged - inputs[i - 1].staged == step_.staged &&
+                        inputs[i].in_place - inputs[i - 1].in_place == step_.in_place;
       if (!even) run = std::gcd(run, i);
     }
     // Beyond one block, the runs would decide where sums are rounded, and they vary with the tile.

@@ -37,10 +37,13 @@ inline std::vector<Candidate> candidates(const Geometry& geometry, const Machine
   using Family = Candidate::Family;
   for (const Lanes lanes : {Lanes::Positions, Lanes::Channels}) {
     add({Direct::estimate(lanes, geometry, machine), Family::Direct, lanes});
-    if (Depthwise::suits(lanes, geometry)) add({Depthwise::estimate(lanes, geometry, machine), Family::Depthwise, lanes});
+    if (Depthwise::suits(lanes, geometry))
+      add({Depthwise::estimate(lanes, geometry, machine), Family::Depthwise, lanes});
   }
   if (problem.precision == Precision::exact) return all;
-  for (const Schemes& schemes : Winograd::candidates(geometry)) add({Winograd::estimate(schemes, geometry, machine), Family::Winograd, Lanes::Channels, schemes});
+  for (const Schemes& schemes : Winograd::candidates(geometry))
+    add({Winograd::estimate(schemes, geometry, machine), Family::Winograd, Lanes::Channels,
+         schemes});
   return all;
 }
 
@@ -49,18 +52,27 @@ inline std::unique_ptr<LayerKernel> build(const Candidate& candidate, const Geom
                                           const LayerWeights& constants, const Machine& machine) {
   const Index weights = constants.weights.layout().elements();
   constexpr Index modest = Index{1} << 20;
-  const auto too_far = [&](const Axis& axis) { return axis.last_offset() / axis.offset_spacing() > modest + weights; };
-  if (volume(geometry.phases) > modest / 256 + weights || std::any_of(geometry.axes.begin(), geometry.axes.end(), too_far)) {
+  const auto too_far = [&](const Axis& axis) {
+    return axis.last_offset() / axis.offset_spacing() > modest + weights;
+  };
+  if (volume(geometry.phases) > modest / 256 + weights ||
+      std::any_of(geometry.axes.begin(), geometry.axes.end(), too_far)) {
     return nullptr;
   }
-  const auto with = [&]<class M>(std::type_identity<M> /*method*/, const auto& variant, Index limit) -> std::unique_ptr<LayerKernel> {
+  const auto with = [&]<class M>(std::type_identity<M> /*method*/, const auto& variant,
+                                 Index limit) -> std::unique_ptr<LayerKernel> {
     Tiling tiling = M::tile(variant, geometry, machine, machine.threads_for(candidate.cycles));
     if (std::max(tiling.input.size, tiling.output.size) > limit) return nullptr;
-    return std::make_unique<TiledLayer>(geometry, constants, machine, std::make_unique<M>(variant, std::move(tiling), geometry, constants, machine), candidate.cycles);
+    return std::make_unique<TiledLayer>(
+        geometry, constants, machine,
+        std::make_unique<M>(variant, std::move(tiling), geometry, constants, machine),
+        candidate.cycles);
   };
   switch (candidate.family) {
-    case Candidate::Family::Winograd: return with(std::type_identity<Winograd>{}, candidate.schemes, modest + weights);
-    case Candidate::Family::Depthwise: return with(std::type_identity<Depthwise>{}, candidate.lanes, modest + weights);
+    case Candidate::Family::Winograd:
+      return with(std::type_identity<Winograd>{}, candidate.schemes, modest + weights);
+    case Candidate::Family::Depthwise:
+      return with(std::type_identity<Depthwise>{}, candidate.lanes, modest + weights);
     default: return with(std::type_identity<Direct>{}, candidate.lanes, 4 * modest + 512 * weights);
   }
 }
@@ -80,7 +92,8 @@ inline bool weights_are_finite(const Geometry& geometry, const LayerWeights& con
   return true;
 }
 
-inline std::unique_ptr<LayerKernel> plan_layer(const LayerProblem& problem, const LayerWeights& constants,
+inline std::unique_ptr<LayerKernel> plan_layer(const LayerProblem& problem,
+                                               const LayerWeights& constants,
                                                const Machine& machine) {
   const FloatMode mode;
   const Geometry geometry{problem};

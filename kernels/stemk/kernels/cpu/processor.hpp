@@ -82,7 +82,8 @@ inline Processor this_processor() {
     state |= 0xe0;  // macOS begins to save AVX-512 state at its first use.
 #endif
     processor.has_avx2 = (features >> 5 & 1) != 0 && (state & 0x06) == 0x06;
-    processor.has_avx512 = processor.has_avx2 && (features >> 16 & 1) != 0 && (state & 0xe0) == 0xe0;
+    processor.has_avx512 =
+        processor.has_avx2 && (features >> 16 & 1) != 0 && (state & 0xe0) == 0xe0;
   }
   const bool amd_topology = extended_leaves >= 0x8000001d && (cpuid(0x80000001)[2] >> 22 & 1) != 0;
   if (amd_topology || leaves >= 4) read_caches(amd_topology ? 0x8000001d : 4, processor.caches);
@@ -108,7 +109,8 @@ inline Processor this_processor() {
   if (read("machdep.cpu.brand_string", brand)) processor.name = brand;
   Index bytes = 0;
   std::int32_t sharers = 0;
-  if (read("hw.perflevel0.l2cachesize", bytes) && read("hw.perflevel0.cpusperl2", sharers) && sharers > 0) {
+  if (read("hw.perflevel0.l2cachesize", bytes) && read("hw.perflevel0.cpusperl2", sharers) &&
+      sharers > 0) {
     processor.caches = {bytes / 4 / sharers, bytes / 4};
   }
   return processor;

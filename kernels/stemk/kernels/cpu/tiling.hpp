@@ -24,7 +24,7 @@ struct ChannelBlock {
 struct TileRules {
   Lanes lanes = Lanes::Positions;
   Coord granule{1, 1, 1, 1};  ///< Tiles are multiples of this.
-  Index multiple = 1;  ///< The number of granules that fills whole register tiles.
+  Index multiple = 1;         ///< The number of granules that fills whole register tiles.
   /// Where not 0, the axis is computed in whole granules and its input reaches this far.
   Coord padded_last_offset{};
   /// Lanes run on through the halo from one line to the next, and the output has gaps to match.
@@ -49,7 +49,8 @@ inline Coord tile_of(const Geometry& geometry, const TileRules& rules, Index pos
   for (std::size_t a = axis_count; a-- > 0;) {
     const Index granule = rules.granule[a];
     const Index all = ceil_div(geometry.planned[a], granule);
-    const Index count = even_piece(all, granules, all > granules && granules >= multiple ? multiple : 1);
+    const Index count =
+        even_piece(all, granules, all > granules && granules >= multiple ? multiple : 1);
     multiple /= std::gcd(multiple, count);
     tile[a] = count * granule;
     granules = tile[a] < geometry.planned[a] ? 1 : granules / count;
@@ -76,14 +77,16 @@ Index stack(Frame& frame, Index size, Field field, Count count) {
 inline Window input_window(const Axis& axis, Index extent, Index padded_last_offset) {
   const Window by_phase = Window::by_phase(axis, std::max(padded_last_offset, axis.last_offset()));
   const Window by_tap = Window::by_tap(axis);
-  return padded_last_offset == 0 && by_tap.elements(extent) < by_phase.elements(extent) ? by_tap : by_phase;
+  return padded_last_offset == 0 && by_tap.elements(extent) < by_phase.elements(extent) ? by_tap
+                                                                                        : by_phase;
 }
 
 /// `[channel][bands][positions]`, or `[positions and their bands][channel]`.
-inline Frame input_frame(const Geometry& geometry, const TileRules& rules, const Coord& tile, Index channels,
-                         const Isa& isa) {
+inline Frame input_frame(const Geometry& geometry, const TileRules& rules, const Coord& tile,
+                         Index channels, const Isa& isa) {
   Frame frame;
-  for (std::size_t a = 0; a < axis_count; ++a) frame.windows[a] = input_window(geometry.axes[a], tile[a], rules.padded_last_offset[a]);
+  for (std::size_t a = 0; a < axis_count; ++a)
+    frame.windows[a] = input_window(geometry.axes[a], tile[a], rules.padded_last_offset[a]);
   const auto length = [&](std::size_t a) { return tile[a] + frame.windows[a].halo; };
   const auto bands = [&](std::size_t a) { return frame.windows[a].bands; };
   if (rules.lanes == Lanes::Positions) {
@@ -105,11 +108,14 @@ inline Frame input_frame(const Geometry& geometry, const TileRules& rules, const
 }
 
 /// `[phases][channel][positions]`, or `[positions][phases][channel]`.
-inline Frame output_frame(const Geometry& geometry, const TileRules& rules, const Coord& tile, Index channels) {
+inline Frame output_frame(const Geometry& geometry, const TileRules& rules, const Coord& tile,
+                          Index channels) {
   Frame frame;
-  for (std::size_t a = 0; a < axis_count; ++a) frame.windows[a] = {geometry.phases[a], 1, geometry.phases[a]};
+  for (std::size_t a = 0; a < axis_count; ++a)
+    frame.windows[a] = {geometry.phases[a], 1, geometry.phases[a]};
   const auto length = [&](std::size_t a) {
-    return tile[a] + (rules.joins_lines && a == x_axis ? input_window(geometry.axes[a], tile[a], 0).halo : 0);
+    return tile[a] +
+           (rules.joins_lines && a == x_axis ? input_window(geometry.axes[a], tile[a], 0).halo : 0);
   };
   const auto phases = [&](std::size_t a) { return geometry.phases[a]; };
   if (rules.lanes == Lanes::Positions) {
@@ -119,36 +125,44 @@ inline Frame output_frame(const Geometry& geometry, const TileRules& rules, cons
     frame.channel = 1;
     // Phases and positions stay evenly spaced, so that a copy can treat them as one axis.
     const Index filters = stack(frame, channels, &Window::band_pitch, phases);
-    frame.size = stack(frame, filters == channels ? spread_pitch(filters) : round_up(filters, line_floats), &Window::pitch, length);
+    frame.size =
+        stack(frame, filters == channels ? spread_pitch(filters) : round_up(filters, line_floats),
+              &Window::pitch, length);
   }
   return frame;
 }
 
 /// The largest tile of at most `most` positions for which `fits` holds, or else one of `least`.
 template <class Fits>
-Coord largest_tile(const Geometry& geometry, const TileRules& rules, Index least, Index most, Fits fits) {
+Coord largest_tile(const Geometry& geometry, const TileRules& rules, Index least, Index most,
+                   Fits fits) {
   Index positions = std::max(least, most);
   while (positions > least && !fits(tile_of(geometry, rules, positions))) {
-    positions = std::max(least, std::min(positions, volume(tile_of(geometry, rules, positions))) * 7 / 8);
+    positions =
+        std::max(least, std::min(positions, volume(tile_of(geometry, rules, positions))) * 7 / 8);
   }
   return tile_of(geometry, rules, positions);
 }
 
 /// A block size of about `most` channels, in multiples of `granule` or of whole groups. Where the
 /// tiles are too few to keep `threads` evenly busy, the blocks make up for it.
-inline Index block_size(const Geometry& geometry, const Coord& tile, Index most, Index granule, int threads) {
+inline Index block_size(const Geometry& geometry, const Coord& tile, Index most, Index granule,
+                        int threads) {
   const Index channels = geometry.problem.output.shape()[1];
   const Index group = geometry.problem.out_per_group();
   const Index tiles = tile_count(geometry, tile);
-  const Index multiple = tiles >= Index{8} * threads ? 1 : threads / std::gcd(tiles, Index{threads});
-  if (geometry.problem.groups > 1 && most >= group) granule = std::lcm(group, group == 1 ? granule : 1);
+  const Index multiple =
+      tiles >= Index{8} * threads ? 1 : threads / std::gcd(tiles, Index{threads});
+  if (geometry.problem.groups > 1 && most >= group)
+    granule = std::lcm(group, group == 1 ? granule : 1);
   const Index whole = geometry.problem.groups > 1 && most < group ? group : channels;
-  const Index pieces = round_up(ceil_div(whole, std::max(most / granule, Index{1}) * granule), multiple);
+  const Index pieces =
+      round_up(ceil_div(whole, std::max(most / granule, Index{1}) * granule), multiple);
   return std::min(whole, round_up(ceil_div(whole, pieces), granule));
 }
 
-inline Tiling make_tiling(const Geometry& geometry, const TileRules& rules, const Coord& tile, Index block,
-                          const Isa& isa) {
+inline Tiling make_tiling(const Geometry& geometry, const TileRules& rules, const Coord& tile,
+                          Index block, const Isa& isa) {
   const LayerProblem& problem = geometry.problem;
   const Index channels = problem.output.shape()[1];
   const Index group = problem.out_per_group();
@@ -156,10 +170,12 @@ inline Tiling make_tiling(const Geometry& geometry, const TileRules& rules, cons
   Index most_inputs = 0;
   for (Index half = 0; half < problem.out_channels; half += channels) {
     for (Index begin = 0, end = 0; begin < channels; begin = end) {
-      end = std::min({begin + block, channels, block < group ? round_up(begin + 1, group) : channels});
+      end = std::min(
+          {begin + block, channels, block < group ? round_up(begin + 1, group) : channels});
       const Index first_group = (half + begin) / group;
       const Index inputs = (ceil_div(half + end, group) - first_group) * problem.in_per_group();
-      tiling.blocks.push_back({half + begin, end - begin, first_group * problem.in_per_group(), inputs});
+      tiling.blocks.push_back(
+          {half + begin, end - begin, first_group * problem.in_per_group(), inputs});
       most_inputs = std::max(most_inputs, inputs);
     }
   }

@@ -34,7 +34,9 @@ struct Window {
   [[nodiscard]] Index elements(Index extent) const { return capped_product(bands, extent + halo); }
 
   /// The positions from the first element to the last, both included.
-  [[nodiscard]] Index reach(Index extent) const { return (extent + halo - 1) * step + (bands - 1) * band_step + 1; }
+  [[nodiscard]] Index reach(Index extent) const {
+    return (extent + halo - 1) * step + (bands - 1) * band_step + 1;
+  }
 
   /// Where position `start + offset` lies in scratch.
   [[nodiscard]] Index locate(Index offset) const {
@@ -49,7 +51,9 @@ struct Frame {
   Index channel = 0;  ///< The stride.
   Index size = 0;
 
-  [[nodiscard]] Coord pitches() const { return {windows[0].pitch, windows[1].pitch, windows[2].pitch, windows[3].pitch}; }
+  [[nodiscard]] Coord pitches() const {
+    return {windows[0].pitch, windows[1].pitch, windows[2].pitch, windows[3].pitch};
+  }
 
   [[nodiscard]] Index locate(const Coord& offset) const {
     Index place = 0;
@@ -69,7 +73,8 @@ struct Region {
 /// Whether no element of the region falls outside a tensor of this size.
 inline bool is_inside(const Frame& frame, const Region& region, const Coord& size) {
   for (std::size_t a = 0; a < axis_count; ++a) {
-    if (region.start[a] < 0 || region.start[a] + frame.windows[a].reach(region.extent[a]) > size[a]) return false;
+    if (region.start[a] < 0 || region.start[a] + frame.windows[a].reach(region.extent[a]) > size[a])
+      return false;
   }
   return true;
 }
@@ -100,7 +105,8 @@ class RegionCopy {
       split(a + 1, valid ? in_tensor + position * tensor_.stride[a] : 0,
             in_scratch + first * w.pitch + first_band * w.band_pitch, valid);
     };
-    if (!inside || (region_.start[a] >= 0 && region_.start[a] + w.reach(region_.extent[a]) <= size)) {
+    if (!inside ||
+        (region_.start[a] >= 0 && region_.start[a] + w.reach(region_.extent[a]) <= size)) {
       return visit(0, length, 0, w.bands, inside);
     }
     // Bands `[low, high)` are inside the tensor, and stay so from element `first` until `end`.
@@ -149,13 +155,14 @@ class RegionCopy {
 };
 
 /// Copies a region into scratch, with zeros where it falls outside the tensor.
-inline void gather(const Isa& isa, const Frame& frame, const Region& region, const Tensor<const float>& tensor, float* scratch) {
+inline void gather(const Isa& isa, const Frame& frame, const Region& region,
+                   const Tensor<const float>& tensor, float* scratch) {
   RegionCopy(isa, frame, region, tensor, scratch).run();
 }
 
 /// Copies a region out of scratch, less what falls outside the tensor.
-inline void scatter(const Isa& isa, const Frame& frame, const Region& region, const Tensor<float>& tensor,
-                    float* scratch) {
+inline void scatter(const Isa& isa, const Frame& frame, const Region& region,
+                    const Tensor<float>& tensor, float* scratch) {
   RegionCopy(isa, frame, region, tensor, scratch).run();
 }
 

@@ -61,7 +61,8 @@ struct Points {
     for (int pair = 0; pair < pairs; ++pair) {
       if (pair == left_out) continue;
       for (int j = 3; j >= 0; --j) {
-        polynomial[j] = (j > 0 ? polynomial[j - 1] : 0) - positive[pair] * positive[pair] * polynomial[j];
+        polynomial[j] =
+            (j > 0 ? polynomial[j - 1] : 0) - positive[pair] * positive[pair] * polynomial[j];
       }
     }
   }

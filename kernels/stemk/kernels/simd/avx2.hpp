@@ -73,7 +73,8 @@ STEMK_INLINE Vec power_of_two(Vec n) {
 }
 
 STEMK_INLINE Vec load_quads(const float* p, Index stride) {
-  return {_mm256_insertf128_ps(_mm256_castps128_ps256(_mm_loadu_ps(p)), _mm_loadu_ps(p + stride), 1)};
+  return {
+      _mm256_insertf128_ps(_mm256_castps128_ps256(_mm_loadu_ps(p)), _mm_loadu_ps(p + stride), 1)};
 }
 STEMK_INLINE void store_quads(float* p, Index stride, Vec a) {
   _mm_storeu_ps(p, _mm256_castps256_ps128(a.v));

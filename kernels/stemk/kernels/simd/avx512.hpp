@@ -56,7 +56,8 @@ STEMK_INLINE Vec nearest(Vec a) {
   return {_mm512_maskz_cvtepi32_ps(all, _mm512_maskz_cvtps_epi32(all, a.v))};
 }
 STEMK_INLINE Vec power_of_two(Vec n) {
-  const __m512i exponent = _mm512_add_epi32(_mm512_maskz_cvtps_epi32(all, n.v), _mm512_set1_epi32(127));
+  const __m512i exponent =
+      _mm512_add_epi32(_mm512_maskz_cvtps_epi32(all, n.v), _mm512_set1_epi32(127));
   return {_mm512_castsi512_ps(_mm512_maskz_slli_epi32(all, exponent, 23))};
 }
 

@@ -15,7 +15,8 @@
 #define STEMK_TARGET_END STEMK_PRAGMA(clang attribute pop)
 #define STEMK_UNROLL STEMK_PRAGMA(unroll)
 #elif defined(__GNUC__)
-#define STEMK_TARGET_BEGIN(features) STEMK_PRAGMA(GCC push_options) STEMK_PRAGMA(GCC target(features))
+#define STEMK_TARGET_BEGIN(features) \
+  STEMK_PRAGMA(GCC push_options) STEMK_PRAGMA(GCC target(features))
 #define STEMK_TARGET_END STEMK_PRAGMA(GCC pop_options)
 #define STEMK_UNROLL STEMK_PRAGMA(GCC unroll 32)
 #else  // MSVC allows any intrinsic anywhere.
@@ -27,8 +28,10 @@
 #if defined(__GNUC__) || defined(__clang__)
 #define STEMK_INLINE [[gnu::always_inline]] inline
 #define STEMK_NOINLINE [[gnu::noinline]]
-#define STEMK_PREFETCH(floats, offset, locality) \
-  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<std::uintptr_t>(floats) + 4 * static_cast<std::uintptr_t>(offset)), 0, locality)
+#define STEMK_PREFETCH(floats, offset, locality)                                              \
+  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<std::uintptr_t>(floats) + \
+                                                   4 * static_cast<std::uintptr_t>(offset)),  \
+                     0, locality)
 // Hides a pointer's history, so that the compiler advances it alone and not one pointer a row.
 #define STEMK_OPAQUE(value) asm("" : "+r"(value))
 #else

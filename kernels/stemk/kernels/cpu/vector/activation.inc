@@ -2,69 +2,78 @@
 
 /// `e^x` as `power * (1 + fraction)`, from which `e^x - 1` follows without cancellation.
 struct Exponential {
-  Vec power;
-  Vec fraction;
+  Pair power;
+  Pair fraction;
 };
 
 /// For `x <= 0`. The polynomial is a minimax fit on `|r| <= ln(2) / 2`, good to 1.4e-8.
-STEMK_INLINE Exponential exponential(Vec x) {
-  x = max(x, splat(-88.0F));
-  const Vec n = nearest(x * splat(1.44269504F));
-  const Vec r = fma(n, splat(2.12194440e-4F), fma(n, splat(-0.693359375F), x));
-  Vec p = fma(r, splat(1.39464392e-3F), splat(8.36657742e-3F));
-  p = fma(r, p, splat(4.16662822e-2F));
-  p = fma(r, p, splat(0.16666543F));
-  p = fma(r, p, splat(0.5F));
+STEMK_INLINE Exponential exponential(Pair x) {
+  x = max(x, both(-88.0F));
+  const Pair n = nearest(x * both(1.44269504F));
+  const Pair r = fma(n, both(2.12194440e-4F), fma(n, both(-0.693359375F), x));
+  Pair p = fma(r, both(1.39464392e-3F), both(8.36657742e-3F));
+  p = fma(r, p, both(4.16662822e-2F));
+  p = fma(r, p, both(0.16666543F));
+  p = fma(r, p, both(0.5F));
   return {power_of_two(n), fma(r * r, p, r)};
 }
 
-STEMK_INLINE Vec exp_of_negative(Vec x) {
+STEMK_INLINE Pair exp_of_negative(Pair x) {
   const Exponential e = exponential(x);
   return fma(e.power, e.fraction, e.power);
 }
 
-STEMK_INLINE Vec expm1_of_negative(Vec x) {
+STEMK_INLINE Pair expm1_of_negative(Pair x) {
   const Exponential e = exponential(x);
-  return fma(e.power, e.fraction, e.power - splat(1));
+  return fma(e.power, e.fraction, e.power - both(1));
 }
 
-STEMK_INLINE Vec sigmoid(Vec x) {
-  const Vec e = exp_of_negative(splat(0) - abs(x));
-  return if_less(x, splat(0), e, splat(1)) / (splat(1) + e);
+STEMK_INLINE Pair sigmoid(Pair x) {
+  const Pair e = exp_of_negative(both(0) - abs(x));
+  return if_less(x, both(0), e, both(1)) / (both(1) + e);
 }
 
-STEMK_INLINE Vec tanh(Vec x) {
-  const Vec m = expm1_of_negative(splat(-2) * min(abs(x), splat(20)));
-  return if_less(x, splat(0), m, splat(0) - m) / (splat(2) + m);
+/// A minimax rational fit, good to 2.2e-8 of the result, so quiet signals keep their precision.
+STEMK_INLINE Pair tanh(Pair x) {
+  x = min(max(x, both(-9)), both(9));
+  const Pair s = x * x;
+  Pair p = fma(s, both(1.34198278e-8F), both(2.06612667e-5F));
+  Pair q = fma(s, both(7.80473174e-7F), both(3.29103878e-4F));
+  p = fma(s, p, both(3.49899632e-3F));
+  q = fma(s, q, both(2.58902073e-2F));
+  p = fma(s, p, both(0.133839805F));
+  q = fma(s, q, both(0.46717302F));
+  return min(max(fma(s * x, p, x) / fma(s, q, both(1)), both(-1)), both(1));
 }
 
 /// `max(x, 0) - |x| * Q(|x|)`, with a minimax fit of the logarithm of the normal tail Q.
-STEMK_INLINE Vec gelu(Vec x) {
-  const Vec a = min(abs(x), splat(14));
-  Vec p = fma(a, splat(1.84193337e-5F), splat(-4.92836457e-4F));
-  p = fma(a, p, splat(5.46593425e-3F));
-  p = fma(a, p, splat(-3.68097314e-2F));
-  p = fma(a, p, splat(-0.318155822F));
-  p = fma(a, p, splat(-0.797900906F));
-  return max(x, splat(0)) - a * exp_of_negative(fma(a, p, splat(-0.693147181F)));
+STEMK_INLINE Pair gelu(Pair x) {
+  const Pair a = min(abs(x), both(14));
+  Pair p = fma(a, both(1.84193337e-5F), both(-4.92836457e-4F));
+  p = fma(a, p, both(5.46593425e-3F));
+  p = fma(a, p, both(-3.68097314e-2F));
+  p = fma(a, p, both(-0.318155822F));
+  p = fma(a, p, both(-0.797900906F));
+  return max(x, both(0)) - a * exp_of_negative(fma(a, p, both(-0.693147181F)));
 }
 
-STEMK_INLINE Vec gelu_tanh(Vec x) {
-  const Vec low = max(x, splat(-20));
-  const Vec a = min(low, splat(20));
-  return low * sigmoid(a * fma(a * a, splat(0.0713548163F), splat(1.59576912F)));
+STEMK_INLINE Pair gelu_tanh(Pair x) {
+  const Pair low = max(x, both(-20));
+  const Pair a = min(low, both(20));
+  return low * sigmoid(a * fma(a * a, both(0.0713548163F), both(1.59576912F)));
 }
 
 template <Activation::Kind Which>
-STEMK_INLINE Vec activated(Vec x, Vec gate, Vec first, Vec second) {
+STEMK_INLINE Pair activated(Pair x, Pair gate, Pair first, Pair second) {
   using Kind = Activation::Kind;
-  const Vec zero = splat(0);
+  const Pair zero = both(0);
   if constexpr (Which == Kind::LeakyRelu) return if_less(x, zero, x * first, x);
   if constexpr (Which == Kind::Clamp) return min(max(x, first), second);
-  if constexpr (Which == Kind::Elu) return if_less(x, zero, first * expm1_of_negative(min(x, zero)), x);
+  if constexpr (Which == Kind::Elu)
+    return if_less(x, zero, first * expm1_of_negative(min(x, zero)), x);
   if constexpr (Which == Kind::Gelu) return gelu(x);
   if constexpr (Which == Kind::GeluTanh) return gelu_tanh(x);
-  if constexpr (Which == Kind::Silu) return max(x, splat(-100)) * sigmoid(x);
+  if constexpr (Which == Kind::Silu) return max(x, both(-100)) * sigmoid(x);
   if constexpr (Which == Kind::Tanh) return tanh(x);
   if constexpr (Which == Kind::Sigmoid) return sigmoid(x);
   if constexpr (Which == Kind::Glu) return keep_nan(gate, x * sigmoid(gate));
@@ -75,34 +84,18 @@ template <Activation::Kind Which>
 struct Activator {
   const Activation activation;
 
-  STEMK_INLINE Vec operator()(Vec x, Vec gate) const {
-    return keep_nan(x, activated<Which>(x, gate, splat(activation.first), splat(activation.second)));
+  STEMK_INLINE Pair operator()(Pair x, Pair gate) const {
+    return keep_nan(x, activated<Which>(x, gate, both(activation.first), both(activation.second)));
   }
 };
 
 struct Adder {
-  STEMK_INLINE Vec operator()(Vec a, Vec b) const { return a + b; }
+  STEMK_INLINE Pair operator()(Pair a, Pair b) const { return a + b; }
 };
 
 struct Multiplier {
-  STEMK_INLINE Vec operator()(Vec a, Vec b) const { return a * b; }
+  STEMK_INLINE Pair operator()(Pair a, Pair b) const { return a * b; }
 };
-
-template <class Function>
-void map(const Pass& pass, Function function) {
-  const Index length = pass.extent.length;
-  const bool repeats = pass.b.repeats;
-  const Mask mask = first_lanes((length - 1) % width + 1);
-  for (Index row = 0; row < pass.extent.rows; ++row) {
-    const float* a = pass.a.data + row * pass.a.pitch;
-    const float* b = pass.b.data + row * pass.b.pitch;
-    float* to = pass.to.data + row * pass.to.pitch;
-    for (Index i = 0; i < length; i += width) {
-      const bool partial = i + width > length;
-      store(to + i, function(load(a + i, partial, mask), repeats ? splat(*b) : load(b + i, partial, mask)), partial, mask);
-    }
-  }
-}
 
 inline void activate(const Activation& activation, const Pass& pass) {
   using Kind = Activation::Kind;

@@ -6,10 +6,21 @@
 #include "stemk/kernels/cpu/vector/copy.inc"
 #include "stemk/kernels/cpu/vector/dot.inc"
 #include "stemk/kernels/cpu/vector/winograd.inc"
+#include "stemk/kernels/cpu/vector/pair.inc"
 #include "stemk/kernels/cpu/vector/activation.inc"
 // clang-format on
 
 constexpr Isa table(const char* name) {
-  return {name, width, panel, multiply, multiply_lanewise, dot, copy, transform<false>, transform<true>,
-          activate, add, scale};
+  return {name,
+          width,
+          panel,
+          multiply,
+          multiply_lanewise,
+          dot,
+          copy,
+          transform<false>,
+          transform<true>,
+          activate,
+          add,
+          scale};
 }

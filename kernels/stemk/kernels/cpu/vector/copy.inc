@@ -36,8 +36,8 @@ STEMK_INLINE void fill_row(float value, float* to, Index size) {
 /// Transposes block by block, with `minor` as the inner loop. A block is `width` rows of 4 into 4
 /// rows of `width` if `Widens`, and otherwise the reverse.
 template <bool Widens>
-STEMK_INLINE void transpose_blocks(const float* from, Index from_row, float* to, Index to_row, Loop major, Index major_block,
-                                   Loop minor, Index minor_block) {
+STEMK_INLINE void transpose_blocks(const float* from, Index from_row, float* to, Index to_row,
+                                   Loop major, Index major_block, Loop minor, Index minor_block) {
   for (Index start = 0; start < major.size; start += major_block) {
     const Index i = overlapped(start, major_block, major.size);
     const float* source = from + i * major.from;
@@ -45,10 +45,14 @@ STEMK_INLINE void transpose_blocks(const float* from, Index from_row, float* to,
     for (Index left = minor.size - minor_block;;) {
       Vec v[4];
       STEMK_UNROLL
-      for (int k = 0; k < 4; ++k) v[k] = Widens ? load_quads(source + k * from_row, 4 * from_row) : load(source + k * from_row);
+      for (int k = 0; k < 4; ++k)
+        v[k] =
+            Widens ? load_quads(source + k * from_row, 4 * from_row) : load(source + k * from_row);
       transpose_quads(v);
       STEMK_UNROLL
-      for (int k = 0; k < 4; ++k) Widens ? store(target + k * to_row, v[k]) : store_quads(target + k * to_row, 4 * to_row, v[k]);
+      for (int k = 0; k < 4; ++k)
+        Widens ? store(target + k * to_row, v[k])
+               : store_quads(target + k * to_row, 4 * to_row, v[k]);
       if (left == 0) break;
       const Index advance = left < minor_block ? left : minor_block;
       source += advance * minor.from;
@@ -86,8 +90,9 @@ inline bool transpose(const float* from, float* to, Loop outer, Loop inner) {
   // that is as many as one set of the cache holds.
   const bool follows_target = magnitude(outer.to) >= magnitude(inner.from);
   if (can_widen && (follows_target || width <= 8 || !can_narrow)) {
-    transpose_blocks<true>(from, inner.from, to, outer.to, follows_target ? outer : inner, follows_target ? 4 : width,
-                           follows_target ? inner : outer, follows_target ? width : 4);
+    transpose_blocks<true>(from, inner.from, to, outer.to, follows_target ? outer : inner,
+                           follows_target ? 4 : width, follows_target ? inner : outer,
+                           follows_target ? width : 4);
   } else if (can_narrow) {
     transpose_blocks<false>(from, inner.from, to, outer.to, inner, 4, outer, width);
   } else if (outer.size == 2 && inner.from == 2 && inner.size >= width) {
@@ -102,15 +107,18 @@ inline bool transpose(const float* from, float* to, Loop outer, Loop inner) {
 
 inline void copy_elements(const float* from, float* to, Loop outer, Loop inner) {
   for (Index i = 0; i < outer.size; ++i) {
-    for (Index j = 0; j < inner.size; ++j) to[i * outer.to + j * inner.to] = from[i * outer.from + j * inner.from];
+    for (Index j = 0; j < inner.size; ++j)
+      to[i * outer.to + j * inner.to] = from[i * outer.from + j * inner.from];
   }
 }
 
 inline void copy(const float* from, float* to, Loop outer, Loop inner) {
   if (inner.to == 1 && inner.from == 1) {
-    for (Index i = 0; i < outer.size; ++i) copy_row(from + i * outer.from, to + i * outer.to, inner.size);
+    for (Index i = 0; i < outer.size; ++i)
+      copy_row(from + i * outer.from, to + i * outer.to, inner.size);
   } else if (inner.to == 1 && inner.from == 0) {
-    for (Index i = 0; i < outer.size; ++i) fill_row(from[i * outer.from], to + i * outer.to, inner.size);
+    for (Index i = 0; i < outer.size; ++i)
+      fill_row(from[i * outer.from], to + i * outer.to, inner.size);
   } else if (inner.to != 1 || outer.from != 1 || !transpose(from, to, outer, inner)) {
     const bool short_inner = inner.size < 8 && inner.size < outer.size;
     copy_elements(from, to, short_inner ? inner : outer, short_inner ? outer : inner);

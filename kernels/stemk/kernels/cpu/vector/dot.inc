@@ -9,7 +9,8 @@ STEMK_INLINE void dot_step(Vec (&sum)[Rows][dot_lanes], const float* a, Index a_
   for (int j = 0; j < dot_lanes; ++j) {
     const Vec right = load(b[j] + step, partial, mask);
     STEMK_UNROLL
-    for (int r = 0; r < Rows; ++r) sum[r][j] = fma(load(a + r * a_row + step, partial, mask), right, sum[r][j]);
+    for (int r = 0; r < Rows; ++r)
+      sum[r][j] = fma(load(a + r * a_row + step, partial, mask), right, sum[r][j]);
   }
 }
 
@@ -25,7 +26,8 @@ STEMK_INLINE void dot_tile(const Product& p, Index row, Index lane) {
     const float beta = step == 0 ? p.beta : 1;
     const Index end = p.depth - step < depth_block * width ? p.depth : step + depth_block * width;
     Vec sum[Rows][dot_lanes] = {};
-    for (; step + width <= end; step += width) dot_step(sum, a, p.a_row, b, step, false, first_lanes(width));
+    for (; step + width <= end; step += width)
+      dot_step(sum, a, p.a_row, b, step, false, first_lanes(width));
     if (step < end) dot_step(sum, a, p.a_row, b, step, true, first_lanes(end - step));
     step = end;
     STEMK_UNROLL

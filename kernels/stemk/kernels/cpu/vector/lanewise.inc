@@ -3,13 +3,15 @@
 constexpr int lanewise_rows = 4;
 
 template <int Vectors, bool Ragged>
-STEMK_INLINE void lanewise_tile(const Product& p, const float* const* a, float* const* c, Index lane) {
+STEMK_INLINE void lanewise_tile(const Product& p, const float* const* a, float* const* c,
+                                Index lane) {
   const Mask mask = first_lanes(Ragged ? p.lanes - lane : width);
   Vec sum[lanewise_rows][Vectors];
   STEMK_UNROLL
   for (int r = 0; r < lanewise_rows; ++r) {
     STEMK_UNROLL
-    for (int v = 0; v < Vectors; ++v) sum[r][v] = load(p.lane_bias + (lane + Index{v} * width) * p.b_step);
+    for (int v = 0; v < Vectors; ++v)
+      sum[r][v] = load(p.lane_bias + (lane + Index{v} * width) * p.b_step);
   }
   for (const Tap* tap = p.taps; tap != p.taps + p.tap_count; ++tap) {
     Index in_a = tap->a + lane;
@@ -26,7 +28,8 @@ STEMK_INLINE void lanewise_tile(const Product& p, const float* const* a, float* 
   STEMK_UNROLL
   for (int r = 0; r < lanewise_rows; ++r) {
     STEMK_UNROLL
-    for (int v = 0; v < Vectors; ++v) store(c[r] + lane + Index{v} * width, sum[r][v], Ragged, mask);
+    for (int v = 0; v < Vectors; ++v)
+      store(c[r] + lane + Index{v} * width, sum[r][v], Ragged, mask);
   }
 }
 
@@ -41,7 +44,8 @@ inline void multiply_lanewise(const Product& product) {
       c[r] = p.c + p.c_rows[source];
     }
     Index lane = 0;
-    for (; lane + Index{2} * width <= p.lanes; lane += Index{2} * width) lanewise_tile<2, false>(p, a, c, lane);
+    for (; lane + Index{2} * width <= p.lanes; lane += Index{2} * width)
+      lanewise_tile<2, false>(p, a, c, lane);
     if (p.lanes - lane > width && lane > 0) {
       lanewise_tile<2, false>(p, a, c, p.lanes - Index{2} * width);  // Overlaps the tile before it.
       continue;

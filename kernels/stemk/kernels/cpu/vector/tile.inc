@@ -3,7 +3,9 @@
 constexpr int panel_vectors = registers == 32 ? 4 : 2;
 constexpr int panel = panel_vectors * width;
 
-STEMK_INLINE Vec load(const float* p, bool partial, Mask mask) { return partial ? load(p, mask) : load(p); }
+STEMK_INLINE Vec load(const float* p, bool partial, Mask mask) {
+  return partial ? load(p, mask) : load(p);
+}
 
 STEMK_INLINE void store(float* p, Vec a, bool partial, Mask mask) {
   if (partial) {
@@ -32,14 +34,17 @@ struct Tile {
     }
   }
 
-  STEMK_INLINE void step(const float* a, const Index (&a_rows)[Rows], const float* b, Index b_panel) {
+  STEMK_INLINE void step(const float* a, const Index (&a_rows)[Rows], const float* b,
+                         Index b_panel) {
     // Where `b` is rows and not packed panels, this is the next tile's.
     STEMK_UNROLL
-    for (Index line = 0; line < panel && !Ragged; line += line_floats) STEMK_PREFETCH(b, panel + line, 3);
+    for (Index line = 0; line < panel && !Ragged; line += line_floats)
+      STEMK_PREFETCH(b, panel + line, 3);
     Vec right[Vectors];
     STEMK_UNROLL
     for (int v = 0; v < Vectors; ++v) {
-      right[v] = load(b + v / panel_vectors * b_panel + Index{v % panel_vectors} * width, Ragged && v == Vectors - 1, mask);
+      right[v] = load(b + v / panel_vectors * b_panel + Index{v % panel_vectors} * width,
+                      Ragged && v == Vectors - 1, mask);
     }
     STEMK_UNROLL
     for (int r = 0; r < Rows; ++r) {
@@ -88,7 +93,9 @@ struct Tile {
     for (int r = 0; r < Rows; ++r) {
       STEMK_UNROLL
       for (int v = 0; v < Vectors; ++v) {
-        sum[r][v] = fma(factor, load(addend + rows[r] + Index{v} * width, Ragged && v == Vectors - 1, mask), sum[r][v]);
+        sum[r][v] =
+            fma(factor, load(addend + rows[r] + Index{v} * width, Ragged && v == Vectors - 1, mask),
+                sum[r][v]);
       }
     }
   }
@@ -98,7 +105,8 @@ struct Tile {
     STEMK_UNROLL
     for (int r = 0; r < Rows; ++r) {
       STEMK_UNROLL
-      for (Index line = 0; line < panel; line += line_floats) STEMK_PREFETCH(c + rows[r], line + line_floats - 1, 3);
+      for (Index line = 0; line < panel; line += line_floats)
+        STEMK_PREFETCH(c + rows[r], line + line_floats - 1, 3);
     }
   }
 
@@ -108,31 +116,37 @@ struct Tile {
     for (int r = 0; r < Rows; ++r) {
       float* row = c + rows[r];
       STEMK_UNROLL
-      for (int v = 0; v < Vectors; ++v) store(row + Index{v} * width, sum[r][v], Ragged && v == Vectors - 1, mask);
+      for (int v = 0; v < Vectors; ++v)
+        store(row + Index{v} * width, sum[r][v], Ragged && v == Vectors - 1, mask);
     }
   }
 };
 
 /// Covers a rectangle of a slab with tiles, strip by strip. Ragged tiles are one column of them.
 template <int Rows, int Vectors, bool Ragged>
-STEMK_NOINLINE void tiles(Slab& s, Index first_row, Index end_row, Index first_lane, Index end_lane) {
+STEMK_NOINLINE void tiles(Slab& s, Index first_row, Index end_row, Index first_lane,
+                          Index end_lane) {
   const Index same_row[Rows] = {};
   const float zeros[Rows] = {};
-  const Mask mask = first_lanes(Ragged ? end_lane - first_lane - Index{Vectors - 1} * width : width);
+  const Mask mask =
+      first_lanes(Ragged ? end_lane - first_lane - Index{Vectors - 1} * width : width);
   const float* const first_b = s.b + first_lane / panel * s.b_panel;
   for (Index row = first_row; row < end_row; row += Rows) {
     const float* bias = s.row_bias != nullptr ? s.row_bias + row : zeros;
     const Index* c_rows = s.c_rows + row;
     STEMK_OPAQUE(c_rows);
     const float* b = first_b;
-    for (Index lane = first_lane; lane < end_lane; lane += Index{Vectors} * width, b += Vectors / panel_vectors * s.b_panel) {
-      Tile<Rows, Vectors, Ragged> tile;  // NOLINT(cppcoreguidelines-pro-type-member-init)
+    for (Index lane = first_lane; lane < end_lane;
+         lane += Index{Vectors} * width, b += Vectors / panel_vectors * s.b_panel) {
+      Tile<Rows, Vectors, Ragged> tile;
       tile.mask = mask;
       if (s.addend == s.c) tile.expect(s.c + lane, c_rows);
       tile.start(bias);
       tile.reduce(s, s.a_rows + row, b);
       if (s.alpha != 1) tile.scale(splat(s.alpha));
-      if (s.addend != nullptr) tile.add(splat(s.beta), s.addend + lane, s.addend == s.c ? c_rows : same_row);
+      if (s.addend != nullptr)
+        tile.add(splat(s.beta), s.addend + lane,
+                 s.addend_rows != nullptr ? s.addend_rows + row : same_row);
       tile.write(s.c + lane, c_rows);
     }
   }
@@ -141,7 +155,8 @@ STEMK_NOINLINE void tiles(Slab& s, Index first_row, Index end_row, Index first_l
 template <int Rows, int Vectors = panel_vectors>
 STEMK_INLINE void ragged_tiles(Slab& s, Index first_row, Index end_row, Index lane) {
   if constexpr (Vectors > 1) {
-    if (s.lanes - lane <= Index{Vectors - 1} * width) return ragged_tiles<Rows, Vectors - 1>(s, first_row, end_row, lane);
+    if (s.lanes - lane <= Index{Vectors - 1} * width)
+      return ragged_tiles<Rows, Vectors - 1>(s, first_row, end_row, lane);
   }
   tiles<Rows, Vectors, true>(s, first_row, end_row, lane, s.lanes);
 }
@@ -167,10 +182,12 @@ STEMK_INLINE void strips(Slab& s, Index first_row, Index end_row) {
 inline void multiply(Slab& s) {
   const Index rest = s.rows % tile_rows;
   // Seven to nine rows are better as two even strips than as a full one and a thin one.
-  const Index split = rest != 0 && rest <= 3 && s.rows > tile_rows && s.lanes < 4 * panel ? rest + tile_rows : 0;
+  const Index split =
+      rest != 0 && rest <= 3 && s.rows > tile_rows && s.lanes < 4 * panel ? rest + tile_rows : 0;
   const Index full = s.rows - (split != 0 ? split : rest);
   if (full > 0) strips<tile_rows>(s, 0, full);
-  for (Index row = full, end = split != 0 ? full + split / 2 : s.rows; row < s.rows; row = end, end = s.rows) {
+  for (Index row = full, end = split != 0 ? full + split / 2 : s.rows; row < s.rows;
+       row = end, end = s.rows) {
     strips<tile_rows - 1>(s, row, end);
   }
 }

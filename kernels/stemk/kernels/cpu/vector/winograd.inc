@@ -24,7 +24,8 @@ STEMK_INLINE void input_points(const Transform& t, const float* from, float* to)
     const Vec low = apply_even<pairs - 1>(points.others[pair], shifted);
     const Vec high = apply_even<pairs - 1>(points.others[pair], shifted + 1);
     store(to + Index{2} * pair * t.to_point, fma(constant(points.positive[pair]), low, high));
-    store(to + (Index{2} * pair + 1) * t.to_point, fma(constant(-points.positive[pair]), low, high));
+    store(to + (Index{2} * pair + 1) * t.to_point,
+          fma(constant(-points.positive[pair]), low, high));
   }
   if (points.has_zero) store(to + (Count - 2) * t.to_point, apply_even<pairs>(points.all, d));
   store(to + (Count - 1) * t.to_point, apply_even<pairs>(points.all, shifted));
@@ -50,7 +51,8 @@ STEMK_INLINE void output_points(const Transform& t, const float* from, float* to
       const double power = points.powers[pair][j];
       sum = power == 1 ? sum + parts[j % 2][pair] : fma(constant(power), parts[j % 2][pair], sum);
     }
-    if (j == t.outputs - 1) return store(to + j * t.to_point, sum + load(from + (Count - 1) * t.from_point));
+    if (j == t.outputs - 1)
+      return store(to + j * t.to_point, sum + load(from + (Count - 1) * t.from_point));
     store(to + j * t.to_point, sum);
   }
 }
@@ -67,7 +69,8 @@ void transform(const Transform& wanted) {
       float* to = t.to + i * t.outer.to + j * t.inner.to;
       for (Index lane = 0; lane < t.lanes; lane += width) {
         if constexpr (Output) {
-          output_points<Count>(t, from + lane, to + lane, t.bias != nullptr ? load(t.bias + lane) : splat(0));
+          output_points<Count>(t, from + lane, to + lane,
+                               t.bias != nullptr ? load(t.bias + lane) : splat(0));
         } else {
           input_points<Count>(t, from + lane, to + lane);
         }

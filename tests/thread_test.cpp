@@ -1,0 +1,98 @@
+#include <atomic>
+#include <future>
+#include <stemk/dispatch/system.hpp>
+#include <thread>
+
+#include "support/layer_case.hpp"
+#include "support/providers.hpp"
+#ifndef _WIN32
+#include "support/process.hpp"
+#endif
+
+namespace test {
+namespace {
+
+/// Long enough to be shared among threads.
+struct SharedWork {
+  Random random{1};
+  LayerCase layer =
+      LayerCase::of(false, {1, 24, 2000}, {24, 24, 3}, 1, 1).fill(Order::Dense, random);
+  Expected expected = layer.expected();
+
+  [[nodiscard]] bool is_right(const stemk::Plan& plan) const {
+    return relative_error(run(plan, layer.input), expected) < 5e-6;
+  }
+};
+
+template <class Action>
+auto on_thread(Action action) {
+  return std::async(std::launch::async, action);
+}
+
+TEST_CASE_FIXTURE(SharedWork, "the bits depend on neither the threads nor whose they are") {
+  std::atomic<int> tasks{0};
+  const stemk::ParallelFor borrowed = [&](int count, const auto& task) {
+    std::vector<std::future<void>> futures;
+    for (int i = 0; i < count; ++i, ++tasks) futures.push_back(on_thread([&task, i] { task(i); }));
+  };
+  const auto values = [&](const stemk::Options& options) {
+    return run(layer.plan(stemk::Context{isolated(options)}), layer.input).values();
+  };
+  const std::vector<float> alone = values({.threads = 1, .force_cpu = true});
+  CHECK(same_bits(values({.threads = 5, .force_cpu = true}), alone));
+  CHECK(same_bits(values({.threads = 3, .force_cpu = true, .parallel_for = borrowed}), alone));
+  CHECK(tasks == 3);
+}
+
+TEST_CASE_FIXTURE(SharedWork, "threads plan and run on one context and one plan at once") {
+  for_each_provider([&](const stemk::Context& context) {
+    const stemk::Plan shared = layer.plan(context);
+    std::array<std::future<bool>, 4> results;
+    for (std::future<bool>& result : results) {
+      result = on_thread([&] {
+        Random own{2};
+        std::vector<float> workspace(shared.workspace_size() + 1);
+        const Tensor output{expected.shape, own};
+        shared.run(layer.input, output, {.workspace = std::span{workspace}.subspan(1)});
+        return relative_error(output, expected) < 5e-6 && is_right(shared) &&
+               is_right(layer.plan(context)) && is_right(shared);
+      });
+    }
+    for (std::future<bool>& result : results) CHECK(result.get());
+  });
+}
+
+TEST_CASE_FIXTURE(SharedWork, "a plan is made, run and destroyed on three different threads") {
+  for_each_provider([&](const stemk::Context& context) {
+    std::optional<stemk::Plan> plan = on_thread([&] { return layer.plan(context); }).get();
+    CHECK(on_thread([&] { return is_right(*plan); }).get());
+    on_thread([&] { plan.reset(); }).get();
+  });
+}
+
+TEST_CASE("a control group's quota limits the threads") {
+  CHECK(stemk::detail::cores_in_quota("150000 100000\n") == 2);
+  CHECK(stemk::detail::cores_in_quota("400000\n100000\n") == 4);
+  CHECK(stemk::detail::cores_in_quota("max 100000\n") == 0);
+  CHECK(stemk::detail::cores_in_quota("-1\n100000\n") == 0);
+  CHECK(stemk::detail::cores_in_quota("") == 0);
+}
+
+#ifndef _WIN32
+TEST_CASE_FIXTURE(SharedWork, "parent and child both compute after fork") {
+  for (const stemk::Policy policy : {stemk::Policy::fastest, stemk::Policy::ordered}) {
+    const stemk::Options options = isolated({.threads = 2, .policy = policy});
+    std::optional<stemk::Plan> plan = layer.plan(stemk::Context{options});
+    CHECK(is_right(*plan));
+    CHECK(in_child([&] {
+            const bool right = is_right(*plan) && plan->provider() != stemk::EpKind::OneDNN;
+            plan.reset();
+            return right && is_right(layer.plan(stemk::Context{options}));
+          }) == 0);
+    CHECK(is_right(*plan));
+  }
+}
+#endif
+
+}
+}
