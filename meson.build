@@ -77,6 +77,7 @@ cli11_dep = dependency('CLI11', required: features['tools'], include_type: 'syst
 subdir('tools')
 subdir('bench')
 if features['tests'].allowed()
+  own_cache = {'STEMK_CACHE_DIR': meson.current_build_dir() / 'cache'}
   subdir('examples')
   subdir('tests')
 endif

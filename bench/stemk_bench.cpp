@@ -109,8 +109,6 @@ class Session final : public benchmark::BenchmarkReporter {
           list.name, "/", layers_, "/", row.layer.description(), "/", providers_[column]);
       if (!cells_.emplace(name, &row.cells[column]).second)
         throw std::runtime_error("'" + providers_[column] + "' is given twice");
-      // NOLINTNEXTLINE(clang-analyzer-cplusplus.NewDeleteLeaks): the library owns what it
-      // registers.
       benchmark::RegisterBenchmark(name.c_str(),
                                    [this, &row, column, number = layers_](benchmark::State& state) {
                                      time(state, row, column, number);

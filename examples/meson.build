@@ -5,5 +5,5 @@ examples = {
   'wavenet': ['wavenet/main.cpp', compiled_dep],
 }
 foreach name, example : examples
-  test('example ' + name, executable('example-' + name, example[0], dependencies: example[1]))
+  test('example ' + name, executable('example-' + name, example[0], dependencies: example[1]), env: own_cache)
 endforeach

@@ -46,6 +46,18 @@ else
   test('real time', python, args: ['-c', 'exit(77)'])
 endif
 
+pages = ['../README.md']
+foreach page : ['getting-started', 'operations', 'providers', 'real-time']
+  pages += '../docs' / page + '.md'
+endforeach
+samples = custom_target(output: 'doc_samples.cpp',
+  command: [python, files('doc_samples.py'), '@OUTPUT@', files(pages)],
+)
+test('doc samples', executable('doc-samples', samples, dependencies: compiled_dep,
+  cpp_args: cpp.get_supported_arguments('-Wno-unused-variable', '-Wno-unused-but-set-variable'),
+), env: own_cache)
+
 if not meson.is_cross_build()
+  test('consumer', python, args: [files('consumer_test.py'), meson.project_source_root(), cpp.cmd_array()], timeout: 600)
   test('tools', python, args: [files('tools_test.py'), stemk_info, stemk_bench], timeout: 600)
 endif

@@ -24,6 +24,8 @@ class Workload(torch.nn.Module):
         self.layer = layer
         self.op = layer["op"]
         self.last = channels_last and self.op.startswith("conv")
+        inputs: list[tuple[int, ...]]
+        weight: tuple[int, ...]
         if self.op == "gemm":
             batch, m, n, k = layer.get("batch", 1), layer["m"], layer["n"], layer["k"]
             inputs = [(batch, m, k), (batch, n, k) if layer.get("trans_b") else (batch, k, n)]

@@ -182,8 +182,9 @@ STEMK_INLINE void strips(Slab& s, Index first_row, Index end_row) {
 inline void multiply(Slab& s) {
   const Index rest = s.rows % tile_rows;
   // Seven to nine rows are better as two even strips than as a full one and a thin one.
-  const Index split =
-      rest != 0 && rest <= 3 && s.rows > tile_rows && s.lanes < 4 * panel ? rest + tile_rows : 0;
+  const Index split = rest != 0 && rest <= 3 && s.rows > tile_rows && s.lanes < Index{4} * panel
+                          ? rest + tile_rows
+                          : 0;
   const Index full = s.rows - (split != 0 ? split : rest);
   if (full > 0) strips<tile_rows>(s, 0, full);
   for (Index row = full, end = split != 0 ? full + split / 2 : s.rows; row < s.rows;
