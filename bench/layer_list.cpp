@@ -22,7 +22,7 @@ class Fields {
   }
 
   /// A null `fallback` makes the field required.
-  json take(const char* key, json fallback = {}) {
+  json take(const char* key, const json& fallback = {}) {
     json value = object_.contains(key) ? std::move(object_[key]) : json{};
     object_.erase(key);
     if (value.is_null() && fallback.is_null())
@@ -30,12 +30,12 @@ class Fields {
     return value.is_null() ? fallback : value;
   }
 
-  Index number(const char* key, json fallback = {}) {
-    return whole(key, take(key, std::move(fallback)), 1);
+  Index number(const char* key, const json& fallback = {}) {
+    return whole(key, take(key, fallback), 1);
   }
 
-  Shape numbers(const char* key, Index least, json fallback = {}) {
-    const json value = take(key, std::move(fallback));
+  Shape numbers(const char* key, Index least, const json& fallback = {}) {
+    const json value = take(key, fallback);
     if (!value.is_array()) return {whole(key, value, least)};
     if (value.size() > Shape::capacity) reject(key, "at most 8 numbers", value);
     Shape shape;

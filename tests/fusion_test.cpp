@@ -94,7 +94,8 @@ TEST_CASE("activations are within 1e-6 over the whole float range, and keep NaN"
   // A gate meets each value, beside partners that are quiet, loud and NaN.
   const std::size_t count = values.size();
   for (std::size_t i = 0; i < count; ++i)
-    values.push_back(i % 1000 == 9 ? NAN : static_cast<float>(i % 61) * (i % 2 == 0 ? 1 : -1));
+    values.push_back(i % 1000 == 9 ? NAN
+                                   : static_cast<float>(i % 61) * (i % 2 == 0 ? 1.0F : -1.0F));
 
   for_each_isa([&](const stemk::Context& context) {
     for (const Activation& activation :

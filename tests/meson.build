@@ -1,4 +1,7 @@
-doctest_dep = dependency('doctest', required: features['tests'], include_type: 'system', disabler: true)
+doctest_dep = declare_dependency()
+if not cpp.has_header('doctest/doctest.h')
+  doctest_dep = dependency('doctest', required: features['tests'], include_type: 'system', disabler: true)
+endif
 python = find_program('python3', required: features['tests'], disabler: true)
 
 # Meson's default fills each allocation, which makes the suite four times slower.

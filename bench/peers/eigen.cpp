@@ -32,8 +32,10 @@ void multiply(const bench::MatrixProduct& p) {
 int main(int argc, char** argv) {
   const bench::Arguments arguments{argc, argv};
   Eigen::setNbThreads(arguments.threads);
-  return bench::serve(arguments, {{"version", EIGEN_VERSION_STRING}},
-                      [](const bench::Workload& workload) {
-                        return bench::variants_by_products(workload, multiply);
-                      });
+  return bench::serve(
+      arguments,
+      {{"version", stemk::detail::concat(EIGEN_MAJOR_VERSION, ".", EIGEN_MINOR_VERSION)}},
+      [](const bench::Workload& workload) {
+        return bench::variants_by_products(workload, multiply);
+      });
 }

@@ -141,6 +141,7 @@ class Runtime final : public Engine {
   std::map<std::string, Providers> gemm_orders_;
 };
 
+// NOLINTNEXTLINE(misc-definitions-in-headers): in the compiled mode, one file includes this.
 STEMK_ENGINE_API std::shared_ptr<Engine> make_engine(const Options& options) {
   Settings settings = read_settings(options, environment_variable);
   if (settings.cache_dir.empty())
