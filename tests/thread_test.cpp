@@ -81,12 +81,15 @@ TEST_CASE("a control group's quota limits the threads") {
 #ifndef _WIN32
 TEST_CASE_FIXTURE(SharedWork, "parent and child both compute after fork") {
   for (const stemk::Policy policy : {stemk::Policy::fastest, stemk::Policy::ordered}) {
-    const stemk::Options options = isolated({.threads = 2, .policy = policy});
+    stemk::Options options = isolated({.threads = 2, .policy = policy});
     std::optional<stemk::Plan> plan = layer.plan(stemk::Context{options});
     CHECK(is_right(*plan));
     CHECK(in_child([&] {
             const bool right = is_right(*plan) && plan->provider() != stemk::EpKind::OneDNN;
             plan.reset();
+            // A new context must not hang on OpenMP's lost threads. Builds without it include those
+            // for qemu and ThreadSanitizer, which cannot start a thread here.
+            if (!stemk::is_built_in(stemk::EpKind::OneDNN)) options.threads = 1;
             return right && is_right(layer.plan(stemk::Context{options}));
           }) == 0);
     CHECK(is_right(*plan));

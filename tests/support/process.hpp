@@ -5,6 +5,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <csignal>
+#include <cstdio>
 #include <cstdlib>
 #include <functional>
 
@@ -12,6 +14,7 @@ namespace test {
 
 /// The child exits with 0 if `body` returns true. It is killed if it hangs.
 inline pid_t start_child(const std::function<bool()>& body) {
+  static_cast<void>(std::fflush(nullptr));
   const pid_t child = fork();
   if (child != 0) return child;
   alarm(120);

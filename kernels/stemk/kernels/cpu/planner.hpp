@@ -41,7 +41,7 @@ inline std::vector<Candidate> candidates(const Geometry& geometry, const Machine
       add({Depthwise::estimate(lanes, geometry, machine), Family::Depthwise, lanes});
   }
   if (problem.precision == Precision::exact) return all;
-  for (const Schemes& schemes : Winograd::candidates(geometry))
+  for (const Schemes& schemes : winograd_schemes(geometry))
     add({Winograd::estimate(schemes, geometry, machine), Family::Winograd, Lanes::Channels,
          schemes});
   return all;

@@ -1,0 +1,119 @@
+// Which Winograd schemes suit a layer, and the products that each leads to.
+//
+// Every layer is first made a short stride-1 one. A stride's phases and the pieces of a long kernel
+// join the reduction as further input channels, a transposed layer's phases are further output
+// channels, and a dilated layer is interleaved plain ones.
+#pragma once
+
+#include <vector>
+
+#include "stemk/kernels/cpu/geometry.hpp"
+#include "stemk/kernels/cpu/winograd_points.hpp"
+
+namespace stemk::inline STEMK_ABI::cpu {
+
+/// F(outputs, taps) along one axis. F(1, 1) leaves the axis as it is.
+struct Scheme {
+  int outputs = 1;
+  int taps = 1;
+
+  [[nodiscard]] int points() const { return outputs + taps - 1; }
+  [[nodiscard]] bool transforms() const { return taps > 1; }
+};
+
+using Schemes = std::array<Scheme, axis_count>;
+
+/// How a scheme lies on an axis.
+struct Lattice : Scheme {
+  Index interleaved = 1;  ///< The dilation: independent rows, whose outputs alternate.
+  Index spacing = 1;      ///< Between the input positions of one piece.
+  Index bands = 1;
+  Index pieces_a_band = 1;
+  Index last_tap_pieces = 0;  ///< The leading pieces that use their last tap.
+
+  Lattice() = default;
+  Lattice(const Axis& axis, Scheme scheme) : Scheme(scheme) {
+    const Index offsets = axis.transposed ? axis.last_offset() + 1 : axis.kernel;
+    if (transforms()) {
+      interleaved = axis.dilation;
+      bands = std::min(axis.step(), offsets);
+    }
+    spacing = transforms() ? axis.dilation * axis.step() : axis.dilation;
+    pieces_a_band = ceil_div(ceil_div(offsets, bands), taps);
+    const Index before_last_taps = (pieces_a_band * taps - 1) * bands;
+    last_tap_pieces = pieces() - bands + std::clamp<Index>(offsets - before_last_taps, 0, bands);
+  }
+
+  [[nodiscard]] Index pieces() const { return pieces_a_band * bands; }
+  [[nodiscard]] Index granule() const { return outputs * interleaved; }
+  [[nodiscard]] Index offset(Index piece, int tap = 0) const {
+    return piece % bands + (piece / bands * taps + tap) * spacing;
+  }
+  [[nodiscard]] Index rows(Index extent) const { return ceil_div(extent, granule()) * interleaved; }
+  /// The first output of a row.
+  [[nodiscard]] Index position(Index row) const {
+    return row / interleaved * granule() + row % interleaved;
+  }
+};
+
+/// The sizes of the products that a choice of schemes leads to.
+struct WinogradSizes {
+  std::array<Lattice, axis_count> lattices{};
+  Coord pieces{};
+  Index channels;
+  Index points;
+  Index depth;
+  Index last_depth;  ///< At infinity, which sees only each piece's last tap.
+
+  WinogradSizes(const Schemes& schemes, const Geometry& geometry)
+      : channels(geometry.problem.in_channels()) {
+    for (std::size_t a = 0; a < axis_count; ++a) {
+      lattices[a] = {geometry.axes[a], schemes[a]};
+      pieces[a] = lattices[a].pieces();
+    }
+    points = Index{y().points()} * x().points();
+    depth = volume(pieces) * channels;
+    const Lattice& only = x().transforms() ? x() : y();
+    last_depth = points == only.points() && volume(pieces) == only.pieces()
+                     ? only.last_tap_pieces * channels
+                     : depth;
+  }
+
+  [[nodiscard]] const Lattice& y() const { return lattices[y_axis]; }
+  [[nodiscard]] const Lattice& x() const { return lattices[x_axis]; }
+  [[nodiscard]] Index rows(const Coord& extent) const {
+    return volume({extent[0], extent[1], y().rows(extent[y_axis]), x().rows(extent[x_axis])});
+  }
+};
+
+inline std::vector<Scheme> schemes_for(const Axis& axis) {
+  std::vector<Scheme> schemes{{}};
+  const Index taps = ceil_div(axis.kernel, axis.stride);
+  if (axis.stride > 1 && axis.dilation > 1) return schemes;
+  for (int piece = 2; piece <= std::min<Index>(taps, 5); ++piece) {
+    for (int points = std::max(fewest_points, piece + 1); points <= most_points; ++points) {
+      schemes.push_back({points - piece + 1, piece});
+    }
+  }
+  return schemes;
+}
+
+/// The schemes that keep the numerical contract on this layer.
+inline std::vector<Schemes> winograd_schemes(const Geometry& geometry) {
+  std::vector<Schemes> all;
+  const auto dilated_phases = [](const Axis& axis) { return axis.transposed && axis.dilation > 1; };
+  if (geometry.problem.groups > 1 ||
+      std::any_of(geometry.axes.begin(), geometry.axes.end(), dilated_phases))
+    return all;
+  for (const Scheme y : schemes_for(geometry.axes[y_axis])) {
+    for (const Scheme x : schemes_for(geometry.axes[x_axis])) {
+      // The two axes' errors multiply: two of 6 points are as inexact as one of 8.
+      const bool both = y.transforms() && x.transforms();
+      if (both ? std::max(y.points(), x.points()) <= 6 : y.transforms() || x.transforms())
+        all.push_back({{{}, {}, y, x}});
+    }
+  }
+  return all;
+}
+
+}
