@@ -133,7 +133,9 @@ class Variants {
           memory{chosen.query_md(dnnl::query::weights_md, 1), engine_, work_.bias.data()};
     if (result != y)
       steps.push_back({dnnl::reorder(result, y), {{DNNL_ARG_FROM, result}, {DNNL_ARG_TO, y}}});
-    list.push_back({name, [steps, stream = stream_]() mutable {
+    list.push_back({name + (source != x ? ", input reordered" : "") +
+                        (result != y ? ", output reordered" : ""),
+                    [steps, stream = stream_]() mutable {
                       for (const auto& [primitive, operands] : steps)
                         primitive.execute(stream, operands);
                       stream.wait();

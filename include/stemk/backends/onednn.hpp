@@ -241,18 +241,19 @@ class Layer final : public LayerKernel {
           engine_, problem_.precision, x, y, inference, dnnl::algorithm::convolution_direct, source,
           any(weights), b, result, strides, gaps, begin, end);
     };
-    if (keeps_layout()) {
-      std::unique_ptr<Step> step = with_layouts(x, y);
+    // Channels-first data is worth reordering, unless the layer is a plain product, or has too few
+    // channels on its long side to fill a block of them.
+    const bool is_thin =
+        problem_.groups == 1 &&
+        (problem_.transposed() ? problem_.out_channels : problem_.in_channels()) < 8;
+    const bool is_product = problem_.taps() == 1 && problem_.groups == 1 && !problem_.transposed();
+    if (problem_.channels_last || is_product || is_thin) {
+      const bool reorders_output = !problem_.channels_last && !is_product &&
+                                   !problem_.transposed() && problem_.axis(1).kernel > 1;
+      std::unique_ptr<Step> step = with_layouts(x, reorders_output ? any(output.shape()) : y);
       if (step->name().find("ref") == std::string::npos) return step;
     }
     return with_layouts(any(input.shape()), any(output.shape()));
-  }
-
-  /// Channels-first data is worth reordering, unless the layer is a plain product or a very thin
-  /// one.
-  [[nodiscard]] bool keeps_layout() const {
-    return problem_.channels_last || (problem_.taps() == 1 && problem_.groups == 1 &&
-                                      !problem_.transposed() && problem_.axis(0).stride == 1);
   }
 
   dnnl::engine engine_;

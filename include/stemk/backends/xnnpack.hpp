@@ -33,20 +33,47 @@ inline void check(xnn_status status) {
               concat("XNNPACK returned status ", static_cast<int>(status)));
 }
 
-/// Where the library's threads come from, and how its input gets to it.
-struct Resources {
-  cpu::Machine machine;
-  pthreadpool_t pool;
+/// The floats that hold a tensor and what XNNPACK may read after it.
+inline Index staged_size(const Layout& layout) {
+  return round_up(layout.elements(), line_floats) + slack;
+}
 
-  [[nodiscard]] static Index staged_size(const Layout& layout) {
-    return round_up(layout.elements(), line_floats) + slack;
+/// The library's threads. They also do the copies round a call, since they spin between calls and
+/// would compete with the context's.
+class Threads final : public Workers {
+ public:
+  Threads(cpu::Machine machine, int count)
+      : machine_(machine), pool_(count > 1 ? pthreadpool_create(to_size(count)) : nullptr) {
+    machine_.threads = pool_ ? count : 1;
   }
 
-  void stage(Workers& workers, const View<const float>& view, const View<float>& copy) const {
-    if (!cpu::copy_view_if_finite(machine, workers, view, copy))
+  [[nodiscard]] pthreadpool_t pool() const { return pool_.get(); }
+  [[nodiscard]] int size() const override { return machine_.threads; }
+
+  void run(int count, Job job) override {
+    const auto call = [](void* context, std::size_t worker) {
+      (*static_cast<Job*>(context))(static_cast<int>(worker));
+    };
+    pthreadpool_parallelize_1d(pool(), call, &job, to_size(count), 0);
+  }
+
+  void copy(const View<const float>& from, const View<float>& to) {
+    cpu::copy_view(machine_, *this, from, to);
+  }
+
+  void stage(const View<const float>& from, const View<float>& to) {
+    if (!cpu::copy_view_if_finite(machine_, *this, from, to))
       throw Error(ErrorCode::Unsupported, "the input has a NaN or infinity");
-    std::fill_n(copy.data() + copy.layout().elements(), slack, 0.0F);
+    std::fill_n(to.data() + to.layout().elements(), slack, 0.0F);
   }
+
+ private:
+  struct Destroy {
+    void operator()(pthreadpool_t pool) const { pthreadpool_destroy(pool); }
+  };
+
+  cpu::Machine machine_;
+  std::unique_ptr<pthreadpool, Destroy> pool_;
 };
 
 /// A graph of one node. It runs one call at a time.
@@ -117,17 +144,17 @@ class Graph {
 
 class Layer final : public LayerKernel {
  public:
-  Layer(const Resources& resources, const LayerProblem& problem, const LayerWeights& constants)
-      : resources_(resources),
+  Layer(Threads& threads, const LayerProblem& problem, const LayerWeights& constants)
+      : threads_(threads),
         problem_(problem),
-        filter_(Resources::staged_size(constants.weights.layout())),
+        filter_(staged_size(constants.weights.layout())),
         bias_(problem.out_channels + slack) {
     // `[group, out, tap, in]`
     const Shape& shape = constants.weights.shape();
     const View<const float> source =
         constants.weights.reshape({problem.groups, -1, shape[1], problem.taps()})
             .permute(problem.transposed() ? Shape{0, 2, 3, 1} : Shape{0, 1, 3, 2});
-    cpu::copy_view(resources.machine.isa, source, {filter_.data(), source.shape()});
+    threads_.copy(source, {filter_.data(), source.shape()});
     if (!constants.bias.absent())
       std::copy_n(constants.bias.data(), problem.out_channels, bias_.data());
     with_graph(problem.input.shape(), problem.output.shape(), [](Graph& /*graph*/) {});
@@ -139,19 +166,18 @@ class Layer final : public LayerKernel {
                                    : "convolution";
   }
   [[nodiscard]] Index scratch_size() const override {
-    return Resources::staged_size(problem_.input) +
-           (problem_.channels_last ? 0 : Resources::staged_size(problem_.output));
+    return staged_size(problem_.input) +
+           (problem_.channels_last ? 0 : staged_size(problem_.output));
   }
 
-  void run(const LayerCall& call, float* scratch, Workers& workers) const override {
-    resources_.stage(workers, call.input, {scratch, Layout::channels_last(call.input.shape())});
-    float* result = problem_.channels_last ? call.output.data()
-                                           : scratch + Resources::staged_size(problem_.input);
+  void run(const LayerCall& call, float* scratch, Workers& /*workers*/) const override {
+    threads_.stage(call.input, {scratch, Layout::channels_last(call.input.shape())});
+    float* result =
+        problem_.channels_last ? call.output.data() : scratch + staged_size(problem_.input);
     with_graph(call.input.shape(), call.output.shape(),
                [&](Graph& graph) { graph.run(result, scratch); });
     if (!problem_.channels_last)
-      cpu::copy_view(resources_.machine, workers,
-                     {result, Layout::channels_last(call.output.shape())}, call.output);
+      threads_.copy({result, Layout::channels_last(call.output.shape())}, call.output);
   }
 
  private:
@@ -166,7 +192,7 @@ class Layer final : public LayerKernel {
       } else {
         define_convolution(*graph, input, output);
       }
-      graph->finish(resources_.pool);
+      graph->finish(threads_.pool());
       return graph;
     };
     graphs_.with(input, make, use);
@@ -211,7 +237,7 @@ class Layer final : public LayerKernel {
     }
   }
 
-  Resources resources_;
+  Threads& threads_;
   LayerProblem problem_;
   FloatBuffer filter_;
   FloatBuffer bias_;
@@ -229,8 +255,7 @@ concept HasBatchProduct = requires(Subgraph subgraph) {
 class XnnpackBackend {
  public:
   XnnpackBackend(const BackendSetup& setup, const cpu::Machine& machine)
-      : pool_(setup.threads > 1 ? pthreadpool_create(to_size(setup.threads)) : nullptr),
-        resources_{machine, pool_.get()} {
+      : threads_(machine, setup.threads) {
     xnnpack::check(xnn_initialize(nullptr));
   }
 
@@ -260,29 +285,24 @@ class XnnpackBackend {
     return exceeds_32_bits(problem);
   }
 
-  void gemm(const GemmCall& call, ScratchPool& scratch, Workers& workers) {
+  void gemm(const GemmCall& call, ScratchPool& scratch, Workers& /*workers*/) {
     const bool b_by_columns = call.b.strides()[2] != 1;
     const View<const float> stored_b = b_by_columns ? call.b.transposed() : call.b;
-    const Index a_size = xnnpack::Resources::staged_size(call.a.layout());
-    const ScratchPool::Lease lease =
-        scratch.claim(a_size + xnnpack::Resources::staged_size(call.b.layout()));
+    const Index a_size = xnnpack::staged_size(call.a.layout());
+    const ScratchPool::Lease lease = scratch.claim(a_size + xnnpack::staged_size(call.b.layout()));
     const View<float> a{lease.data(), call.a.shape()};
     const View<float> b{lease.data() + a_size, stored_b.shape()};
-    resources_.stage(workers, call.a, a);
-    resources_.stage(workers, stored_b, b);
+    threads_.stage(call.a, a);
+    threads_.stage(stored_b, b);
     multiply<xnn_subgraph_t>(call, a, b, b_by_columns);
   }
 
   std::unique_ptr<LayerKernel> plan(const LayerProblem& problem, const LayerWeights& constants) {
     require_finite(constants);
-    return std::make_unique<xnnpack::Layer>(resources_, problem, constants);
+    return std::make_unique<xnnpack::Layer>(threads_, problem, constants);
   }
 
  private:
-  struct DestroyPool {
-    void operator()(pthreadpool_t pool) const { pthreadpool_destroy(pool); }
-  };
-
   template <xnnpack::HasBatchProduct Subgraph>
   void multiply(const GemmCall& call, const View<float>& a, const View<float>& b,
                 bool b_by_columns) {
@@ -291,7 +311,7 @@ class XnnpackBackend {
       xnnpack::check(xnn_define_batch_matrix_multiply(
           Subgraph{graph->get()}, graph->input(a.shape()), graph->input(b.shape(), 2),
           graph->output(call.c.shape()), b_by_columns ? XNN_FLAG_TRANSPOSE_WEIGHTS : 0));
-      graph->finish(pool_.get());
+      graph->finish(threads_.pool());
       return graph;
     };
     products_.with({a.shape(), call.b.layout()}, make,
@@ -306,13 +326,12 @@ class XnnpackBackend {
       xnnpack::Graph graph;
       graph.define_linear(b.shape()[0] == 1 ? call.batches * call.m : call.m, call.k, call.n,
                           call.matrix(b, item).data, nullptr, !b_by_columns);
-      graph.finish(pool_.get());
+      graph.finish(threads_.pool());
       graph.run(call.matrix(call.c, item).data, call.matrix(a, item).data);
     }
   }
 
-  std::unique_ptr<pthreadpool, DestroyPool> pool_;
-  xnnpack::Resources resources_;
+  xnnpack::Threads threads_;
   RecentShapes<std::pair<Shape, Layout>, xnnpack::Graph> products_;
 };
 

@@ -14,18 +14,26 @@ inline void copy_view(const Isa& isa, const View<const float>& from, const View<
   copy_strided(isa, to.shape(), from.data(), from.strides(), to.data(), to.strides());
 }
 
-/// Copies on all threads, in slices that fit the cache, and calls `copied` on each slice of `to`.
+inline int outermost_axis(const Layout& layout) {
+  const auto reach = [&](int a) {
+    return layout.shape()[a] > 1 ? magnitude(layout.strides()[a]) : 0;
+  };
+  int axis = 0;
+  for (int a = 1; a < layout.rank(); ++a) axis = reach(a) > reach(axis) ? a : axis;
+  return axis;
+}
+
+/// Copies on all threads, in slices along `axis` that fit the cache, and calls `copied` on each
+/// slice of `to`.
 template <class Copied>
 void copy_in_slices(const Machine& machine, Workers& workers, const View<const float>& from,
-                    const View<float>& to, const Copied& copied) {
+                    const View<float>& to, int axis, const Copied& copied) {
   const Index size = to.layout().elements();
   if (size == 0) return;
-  const auto reach = [&](int a) { return to.shape()[a] > 1 ? magnitude(to.strides()[a]) : 0; };
-  int axis = 0;  // The target's outermost.
-  for (int a = 1; a < to.rank(); ++a) axis = reach(a) > reach(axis) ? a : axis;
   const Index length = to.shape()[axis];
+  const bool cuts_rows = from.strides()[axis] == 1 || to.strides()[axis] == 1;
   const Index piece = even_piece(length, machine.caches.second / 4 / (size / length),
-                                 from.strides()[axis] == 1 ? line_floats : 1);
+                                 cuts_rows ? 8 * line_floats : 1);
   share_out(
       workers, machine.threads_for(real(size) / 2), ceil_div(length, piece),
       [&](int /*worker*/, Index begin, Index end) {
@@ -39,16 +47,21 @@ void copy_in_slices(const Machine& machine, Workers& workers, const View<const f
 
 inline void copy_view(const Machine& machine, Workers& workers, const View<const float>& from,
                       const View<float>& to) {
-  copy_in_slices(machine, workers, from, to, [](const View<float>& /*slice*/) {});
+  // Between memory orders, slices are best cut by position and not by channel.
+  const bool from_channels_last = from.rank() > 2 && from.strides()[1] == 1;
+  copy_in_slices(machine, workers, from, to,
+                 outermost_axis(from_channels_last ? from.layout() : to.layout()),
+                 [](const View<float>& /*slice*/) {});
 }
 
 /// Copies into a dense view, and returns whether all values are finite.
 inline bool copy_view_if_finite(const Machine& machine, Workers& workers,
                                 const View<const float>& from, const View<float>& to) {
   std::atomic<bool> finite{true};
-  copy_in_slices(machine, workers, from, to, [&](const View<float>& slice) {
-    if (!all_finite(slice)) finite = false;
-  });
+  copy_in_slices(machine, workers, from, to, outermost_axis(to.layout()),
+                 [&](const View<float>& slice) {
+                   if (!all_finite(slice)) finite = false;
+                 });
   return finite;
 }
 

@@ -46,15 +46,24 @@ STEMK_INLINE Pair tanh(Pair x) {
   return min(max(fma(s * x, p, x) / fma(s, q, both(1)), both(-1)), both(1));
 }
 
-/// `max(x, 0) - |x| * Q(|x|)`, with a minimax fit of the logarithm of the normal tail Q.
+/// `max(x, 0) - |x| * Q(|x|)`, with a minimax fit of the binary logarithm of the normal tail Q.
+/// That term is small, so it needs a less exact power than `exponential` gives.
 STEMK_INLINE Pair gelu(Pair x) {
-  const Pair a = min(abs(x), both(14));
-  Pair p = fma(a, both(1.84193337e-5F), both(-4.92836457e-4F));
-  p = fma(a, p, both(5.46593425e-3F));
-  p = fma(a, p, both(-3.68097314e-2F));
-  p = fma(a, p, both(-0.318155822F));
-  p = fma(a, p, both(-0.797900906F));
-  return max(x, both(0)) - a * exp_of_negative(fma(a, p, both(-0.693147181F)));
+  const Pair a = min(abs(x), both(13));
+  Pair logarithm = fma(a, both(2.65734814e-05F), both(-0.000711012712F));
+  logarithm = fma(a, logarithm, both(0.00788567624F));
+  logarithm = fma(a, logarithm, both(-0.0531052169F));
+  logarithm = fma(a, logarithm, both(-0.459001827F));
+  logarithm = fma(a, logarithm, both(-1.15112768F));
+  logarithm = fma(a, logarithm, both(-1));
+  const Pair n = nearest(logarithm);
+  const Pair r = logarithm - n;
+  Pair fraction = fma(r, both(0.00132647271F), both(0.00967151286F));
+  fraction = fma(r, fraction, both(0.0555073375F));
+  fraction = fma(r, fraction, both(0.240222421F));
+  fraction = fma(r, fraction, both(0.693146978F));
+  fraction = fma(r, fraction, both(1));
+  return max(x, both(0)) - a * power_of_two(n) * fraction;
 }
 
 STEMK_INLINE Pair gelu_tanh(Pair x) {
