@@ -5,6 +5,7 @@
 #include <unordered_map>
 
 #include "stemk/backends/adapter_support.hpp"
+#include "stemk/core/timing.hpp"
 
 #if DNNL_CPU_THREADING_RUNTIME == DNNL_RUNTIME_OMP
 #include "stemk/backends/openmp.hpp"
@@ -78,6 +79,7 @@ class Step {
                   {DNNL_ARG_SCRATCHPAD, scratchpad_}} {}
 
   [[nodiscard]] std::string name() const { return chosen_.impl_info_str(); }
+  [[nodiscard]] bool is_reference() const { return name().find("ref") != std::string::npos; }
   [[nodiscard]] Index scratch_size() const {
     return input_.size + output_.size + floats_in(chosen_.scratchpad_desc());
   }
@@ -149,6 +151,7 @@ class Layer final : public LayerKernel {
   Layer(dnnl::engine engine, int threads, const LayerProblem& problem,
         const LayerWeights& constants)
       : engine_(std::move(engine)), threads_(threads), problem_(problem), constants_(constants) {
+    enter(threads_, [&] { reorders_ = best_reorders(); });
     with_step(problem.input, problem.output, [&](Step& step) {
       name_ = step.name();
       scratch_size_ = step.scratch_size();
@@ -168,21 +171,28 @@ class Layer final : public LayerKernel {
   }
 
  private:
+  /// Which tensors oneDNN may have in a layout of its choice.
+  struct Reorders {
+    bool input;
+    bool output;
+  };
+
   template <class Use>
   void with_step(const Layout& input, const Layout& output, const Use& use) const {
     enter(threads_, [&] {
       steps_.with(
-          input.shape(), [&] { return make_step(input, output); }, use);
+          input.shape(), [&] { return make_step(input, output, reorders_); }, use);
     });
   }
 
-  [[nodiscard]] std::unique_ptr<Step> make_step(const Layout& input, const Layout& output) const {
+  [[nodiscard]] std::unique_ptr<Step> make_step(const Layout& input, const Layout& output,
+                                                Reorders reorders) const {
     const bool is_product = problem_.operation == Operation::Linear && problem_.channels_last;
     const View<const float> weights =
         is_product ? constants_.weights.reshape({problem_.out_channels, -1}).transposed()
                    : grouped_weights();
     std::unique_ptr<Step> step = is_product ? product(input.shape()[2], weights.shape())
-                                            : convolution(input, output, weights.shape());
+                                            : convolution(input, output, weights.shape(), reorders);
     if (!constants_.bias.absent()) step->borrow(DNNL_ARG_BIAS, constants_.bias.data());
     const std::lock_guard lock{mutex_};
     step->pack(weights, packed_);
@@ -214,7 +224,7 @@ class Layer final : public LayerKernel {
   }
 
   [[nodiscard]] std::unique_ptr<Step> convolution(const Layout& input, const Layout& output,
-                                                  const Shape& weights) const {
+                                                  const Shape& weights, Reorders reorders) const {
     dnnl::memory::dims strides;
     dnnl::memory::dims gaps;
     dnnl::memory::dims begin;
@@ -241,25 +251,42 @@ class Layer final : public LayerKernel {
           engine_, problem_.precision, x, y, inference, dnnl::algorithm::convolution_direct, source,
           any(weights), b, result, strides, gaps, begin, end);
     };
-    // Channels-first data is worth reordering, unless the layer is a plain product, or has too few
-    // channels on its long side to fill a block of them.
-    const bool is_thin =
-        problem_.groups == 1 &&
-        (problem_.transposed() ? problem_.out_channels : problem_.in_channels()) < 8;
-    const bool is_product = problem_.taps() == 1 && problem_.groups == 1 && !problem_.transposed();
-    if (problem_.channels_last || is_product || is_thin) {
-      const bool reorders_output = !problem_.channels_last && !is_product &&
-                                   !problem_.transposed() && problem_.axis(1).kernel > 1;
-      std::unique_ptr<Step> step = with_layouts(x, reorders_output ? any(output.shape()) : y);
-      if (step->name().find("ref") == std::string::npos) return step;
+    std::unique_ptr<Step> step = with_layouts(reorders.input ? any(input.shape()) : x,
+                                              reorders.output ? any(output.shape()) : y);
+    // Its reference code is a hundred times slower than any change of layout.
+    return step->is_reference() ? with_layouts(any(input.shape()), any(output.shape()))
+                                : std::move(step);
+  }
+
+  /// Whether channels-first data repays reordering differs by layer, processor and version, by up
+  /// to half the time. So each way is tried once, on layers long enough for it to matter.
+  [[nodiscard]] Reorders best_reorders() const {
+    const Index elements = problem_.input.elements() + problem_.output.elements();
+    const Index work =
+        capped_product(problem_.output.elements(), problem_.in_per_group() * problem_.taps());
+    Reorders best{!problem_.channels_last, !problem_.channels_last};
+    if (problem_.channels_last || work < Index{1} << 19 || elements > Index{1} << 26) return best;
+    FloatBuffer tensors{round_up(elements, line_floats) + line_floats};
+    float* const output = tensors.data() + round_up(problem_.input.elements(), line_floats);
+    double least = 0;
+    for (const Reorders reorders :
+         {Reorders{true, true}, Reorders{false, false}, Reorders{false, true}}) {
+      const std::unique_ptr<Step> step = make_step(problem_.input, problem_.output, reorders);
+      FloatBuffer scratch{step->scratch_size()};
+      const double seconds =
+          least_seconds([&] { step->run(tensors.data(), output, scratch.data()); }, least);
+      if (least > 0 && seconds >= least) continue;
+      least = seconds;
+      best = reorders;
     }
-    return with_layouts(any(input.shape()), any(output.shape()));
+    return best;
   }
 
   dnnl::engine engine_;
   int threads_;
   LayerProblem problem_;
   LayerWeights constants_;
+  Reorders reorders_{};
   std::string name_;
   Index scratch_size_ = 0;
   mutable RecentShapes<Shape, Step> steps_;

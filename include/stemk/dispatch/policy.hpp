@@ -1,8 +1,7 @@
 // The order in which to offer a problem to the chain's providers.
 #pragma once
 
-#include <chrono>
-
+#include "stemk/core/timing.hpp"
 #include "stemk/dispatch/chain.hpp"
 
 namespace stemk::inline STEMK_ABI::detail {
@@ -93,23 +92,6 @@ class Chooser {
     if (winner != nullptr)
       host_.cache.store(Cache::Kind::Winner, key, {winner->name, winner->identity, seconds_now()});
     return winner;
-  }
-
-  /// Gives up early on one that is far behind `to_beat`.
-  static double least_seconds(const std::function<void()>& run, double to_beat) {
-    run();
-    double least = 1e9;
-    double spent = 0;
-    for (int round = 0; round < 3 || (round < 200 && spent < 5e-3); ++round) {
-      const auto start = std::chrono::steady_clock::now();
-      run();
-      const double seconds =
-          std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
-      least = std::min(least, seconds);
-      spent += seconds;
-      if (to_beat > 0 && least > 3 * to_beat && spent > 5e-3) break;
-    }
-    return least;
   }
 
   Host& host_;
