@@ -76,6 +76,7 @@ cli11_dep = dependency('CLI11', required: features['tools'], include_type: 'syst
 
 subdir('tools')
 subdir('bench')
+subdir('examples/separate')
 if features['tests'].allowed()
   own_cache = {'STEMK_CACHE_DIR': meson.current_build_dir() / 'cache'}
   subdir('examples')

@@ -102,6 +102,36 @@ TEST_CASE_FIXTURE(Arguments, "bad products are refused") {
                 "1], which overlaps it");
 }
 
+TEST_CASE_FIXTURE(Arguments, "bad attention is refused") {
+  const auto attend = [&](const Shape& query, const Shape& key, const Shape& value,
+                          const View<float>& output, const stemk::AttentionOptions& options = {}) {
+    stemk::attention(context, in(query), weights(key), weights(value), output, options);
+  };
+  CHECK_REFUSED(attend({4}, {5, 4}, {5, 2}, out({3, 2})),
+                "InvalidShape: attention: query: expected 2 or more axes, got [4]");
+  CHECK_REFUSED(attend({3, 4}, {5, 6}, {5, 2}, out({3, 2})),
+                "InvalidShape: attention: key: expected the depth of query [3, 4], which must be 1 "
+                "or more, got [5, 6]");
+  CHECK_REFUSED(attend({3, 4}, {5, 4}, {6, 2}, out({3, 2})),
+                "InvalidShape: attention: value: expected 5 rows, to match key [5, 4], got [6, 2]");
+  CHECK_REFUSED(attend({2, 3, 4}, {3, 5, 4}, {5, 2}, out({2, 3, 2})),
+                "InvalidShape: attention: key: expected batch axes that broadcast with those of "
+                "query [2, 3, 4], got [3, 5, 4]");
+  CHECK_REFUSED(attend({3, 4}, {5, 4}, {5, 2}, out({3, 4})),
+                "InvalidShape: attention: output: expected shape [3, 2], got [3, 4]");
+  CHECK_REFUSED(
+      attend({3, 4}, {5, 4}, {5, huge}, out({3, 2})),
+      "TooLarge: attention: value: expected at most 65536 columns, got [5, 1099511627776]");
+  CHECK_REFUSED(attend({3, 4}, {5, 4}, {5, 4}, in({3, 4})),
+                "Overlap: attention: output: expected no overlap with query, got shape [3, 4] with "
+                "strides [4, 1], which overlaps it");
+  CHECK_REFUSED(
+      attend({3, 4}, {5, 4}, {5, 2}, out({3, 2}), {.mask = in({5, 3})}),
+      "InvalidShape: attention: mask: expected a shape that broadcasts to [3, 5], got [5, 3]");
+  CHECK_REFUSED(attend({3, 4}, {5, 4}, {5, 2}, out({3, 2}), {.scale = INFINITY}),
+                "InvalidArgument: attention: scale: expected a finite number, got inf");
+}
+
 TEST_CASE_FIXTURE(Arguments, "bad plans are refused") {
   const Layout x{1, 4, 10};
   const auto w = weights({6, 4, 3});

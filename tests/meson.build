@@ -18,6 +18,7 @@ support_dep = declare_dependency(link_with: support, dependencies: [compiled_dep
 
 sources = [
   'algorithm_test.cpp',
+  'attention_test.cpp',
   'cache_test.cpp',
   'chain_test.cpp',
   'conv_test.cpp',
@@ -63,4 +64,9 @@ test('doc samples', executable('doc-samples', samples, dependencies: compiled_de
 if not meson.is_cross_build()
   test('consumer', python, args: [files('consumer_test.py'), meson.project_source_root(), cpp.cmd_array()], timeout: 600)
   test('tools', python, args: [files('tools_test.py'), stemk_info, stemk_bench], timeout: 600)
+  separate_test = ['-c', 'exit(77)']
+  if not is_disabler(stemk_separate)
+    separate_test = [files('separate/separate_test.py'), stemk_separate]
+  endif
+  test('separate', python, args: separate_test, env: own_cache, timeout: 600)
 endif

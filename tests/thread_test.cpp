@@ -70,6 +70,19 @@ TEST_CASE_FIXTURE(SharedWork, "a plan is made, run and destroyed on three differ
   });
 }
 
+TEST_CASE_FIXTURE(SharedWork, "the caller's tasks run once each, may call stemk, and may throw") {
+  const stemk::Context context{isolated({.threads = 3})};
+  const stemk::Plan plan = layer.plan(context);
+  std::vector<int> right(7);
+  context.parallel_for(
+      7, [&](Index i) { right[static_cast<std::size_t>(i)] += is_right(plan) ? 1 : 0; });
+  CHECK(right == std::vector<int>(7, 1));
+  const auto fail = [](Index /*task*/) { throw std::range_error("mine"); };
+  CHECK_NOTHROW(context.parallel_for(0, fail));
+  CHECK_THROWS_AS(context.parallel_for(1000, fail), std::range_error);
+  CHECK(is_right(plan));
+}
+
 TEST_CASE("a control group's quota limits the threads") {
   CHECK(stemk::detail::cores_in_quota("150000 100000\n") == 2);
   CHECK(stemk::detail::cores_in_quota("400000\n100000\n") == 4);

@@ -4,6 +4,8 @@
 #include "stemk/backends/backend.hpp"
 #include "stemk/dispatch/context.hpp"
 #include "stemk/ops/apply.hpp"
+#include "stemk/ops/attention.hpp"
+#include "stemk/ops/buffer.hpp"
 #include "stemk/ops/gemm.hpp"
 #include "stemk/ops/layers.hpp"
 #include "stemk/ops/stream.hpp"

@@ -13,6 +13,8 @@ constexpr std::uint32_t magnitude_bits(float value) {
 }
 constexpr bool is_finite(float value) { return magnitude_bits(value) < 0x7f800000U; }
 constexpr bool is_nan(float value) { return magnitude_bits(value) > 0x7f800000U; }
+constexpr float quiet_nan() { return std::bit_cast<float>(0x7fc00000U); }
+constexpr float minus_infinity() { return std::bit_cast<float>(0xff800000U); }
 
 inline bool all_finite(const float* data, Index count) {
   // An exponent of all ones carries into the sign. Runs of a fixed length vectorise at -O2.

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <limits>
+#include <optional>
 #include <span>
 
 #include "stemk/core/view.hpp"
@@ -86,6 +87,14 @@ struct GemmOptions {
   float alpha = 1;
   float beta = 0;
   Precision precision = Precision::exact;
+};
+
+struct AttentionOptions {
+  std::optional<float> scale{};  ///< Of the scores. The default is `1 / sqrt(depth)`.
+  /// Added to the scores, and broadcast to `[..., queries, keys]`. Minus infinity hides a key.
+  View<const float> mask{};
+  /// Each query sees one key more than the one before it, and the last sees all.
+  bool causal = false;
 };
 
 struct LinearOptions {

@@ -33,6 +33,20 @@ struct Matrix {
   }
 };
 
+/// The matrix of `view` that belongs to an item of a batch, whose leading axes are `result`'s.
+template <class T>
+Matrix<T> matrix_of(const View<T>& view, const Shape& result, Index item) {
+  const int rank = view.rank();
+  T* data = view.data();
+  for (int back = 3; back <= rank && item > 0 && data != nullptr; ++back) {
+    const Index size = result[result.rank() - back];
+    const Index outer = item < size ? 0 : item / size;
+    if (view.shape()[rank - back] > 1) data += (item - outer * size) * view.strides()[rank - back];
+    item = outer;
+  }
+  return {data, view.strides()[rank - 2], view.strides()[rank - 1]};
+}
+
 /// `c = alpha * a * b + beta * c`, for each of `batches` triples of matrices.
 struct GemmCall {
   const View<const float>& a;
@@ -47,16 +61,28 @@ struct GemmCall {
   /// The matrix of `a`, `b` or `c` that belongs to an item of the batch.
   template <class T>
   [[nodiscard]] Matrix<T> matrix(const View<T>& view, Index item) const {
-    const int rank = view.rank();
-    T* data = view.data();
-    for (int back = 3; back <= rank && item > 0; ++back) {
-      const Index size = c.shape()[c.rank() - back];
-      const Index outer = item < size ? 0 : item / size;
-      if (view.shape()[rank - back] > 1)
-        data += (item - outer * size) * view.strides()[rank - back];
-      item = outer;
-    }
-    return {data, view.strides()[rank - 2], view.strides()[rank - 1]};
+    return matrix_of(view, c.shape(), item);
+  }
+};
+
+/// `output = softmax(scale * query * key^T + mask) * value`, for each of `batches` items.
+struct AttentionCall {
+  const View<const float>& query;
+  const View<const float>& key;
+  const View<const float>& value;
+  const View<float>& output;
+  const View<const float>* mask;  ///< Null, or broadcast to `[..., queries, keys]`.
+  float scale;
+  bool causal;
+  Index batches;
+  Index queries;
+  Index keys;
+  Index depth;
+  Index channels;
+
+  template <class T>
+  [[nodiscard]] Matrix<T> matrix(const View<T>& view, Index item) const {
+    return matrix_of(view, output.shape(), item);
   }
 };
 

@@ -1,6 +1,7 @@
 // All validation. It precedes any write, and providers see only what has passed it.
 #pragma once
 
+#include <cmath>
 #include <cstdint>
 #include <optional>
 
@@ -14,6 +15,8 @@ namespace stemk::inline STEMK_ABI::detail {
 constexpr Index option_limit = (Index{1} << 30) - 1;
 /// The most weights in one layer: 16 GiB of them.
 constexpr Index weight_limit = Index{1} << 32;
+/// The most columns of a query or a value.
+constexpr Index feature_limit = Index{1} << 16;
 
 // Views
 
@@ -78,16 +81,24 @@ inline View<const float> broadcast(Argument argument, const View<const float>& v
   return {view.data(), shape, strides};
 }
 
-// gemm
+// Products
 
-inline Shape product_shape(const Shape& a, const Shape& b) {
+inline void check_matrices(Argument argument, const View<const float>& view) {
+  if (view.rank() < 2)
+    reject(ErrorCode::InvalidShape, argument, "2 or more axes, got ", view.shape());
+  check_view(argument, view);
+}
+
+/// Batch axes broadcast. `argument` is `b`, and `other` names `a`.
+inline Shape product_shape(const Shape& a, const Shape& b, Argument argument = {"gemm", "b"},
+                           const char* other = "a") {
   Shape shape = a.rank() >= b.rank() ? a : b;
   for (int back = 3; back <= std::min(a.rank(), b.rank()); ++back) {
     const Index left = a[a.rank() - back];
     const Index right = b[b.rank() - back];
     if (left != right && left != 1 && right != 1) {
-      reject(ErrorCode::InvalidShape, {"gemm", "b"}, "batch axes that broadcast with those of a ",
-             a, ", got ", b);
+      reject(ErrorCode::InvalidShape, argument, "batch axes that broadcast with those of ", other,
+             " ", a, ", got ", b);
     }
     shape[shape.rank() - back] = left == 1 ? right : left;
   }
@@ -96,16 +107,17 @@ inline Shape product_shape(const Shape& a, const Shape& b) {
   return shape;
 }
 
+/// The matrices in a result, or 0 if they are empty.
+inline Index batch_count(const View<float>& result) {
+  Index batches = result.layout().elements() > 0 ? 1 : 0;
+  for (int axis = 0; axis < result.rank() - 2; ++axis) batches *= result.shape()[axis];
+  return batches;
+}
+
 inline GemmCall validate_gemm(const View<const float>& a, const View<const float>& b,
                               const View<float>& c, const GemmOptions& options) {
-  const auto check_factor = [](const char* name, const View<const float>& factor) {
-    if (factor.rank() < 2) {
-      reject(ErrorCode::InvalidShape, {"gemm", name}, "2 or more axes, got ", factor.shape());
-    }
-    check_view({"gemm", name}, factor);
-  };
-  check_factor("a", a);
-  check_factor("b", b);
+  check_matrices({"gemm", "a"}, a);
+  check_matrices({"gemm", "b"}, b);
   const Index m = a.shape()[a.rank() - 2];
   const Index n = b.shape().back();
   const Index k = a.shape().back();
@@ -120,10 +132,60 @@ inline GemmCall validate_gemm(const View<const float>& a, const View<const float
   check_output({"gemm", "c"}, c);
   check_apart({"gemm", "c"}, c, "a", a);
   check_apart({"gemm", "c"}, c, "b", b);
+  return {a, b, c, options, batch_count(c), m, n, options.alpha == 0 ? 0 : k};
+}
 
-  Index batches = c.layout().elements() > 0 ? 1 : 0;
-  for (int axis = 0; axis < c.rank() - 2; ++axis) batches *= c.shape()[axis];
-  return {a, b, c, options, batches, m, n, options.alpha == 0 ? 0 : k};
+/// The call refers to `mask`, which receives the broadcast one.
+inline AttentionCall validate_attention(const View<const float>& query,
+                                        const View<const float>& key,
+                                        const View<const float>& value, const View<float>& output,
+                                        const AttentionOptions& options, View<const float>& mask) {
+  constexpr const char* operation = "attention";
+  check_matrices({operation, "query"}, query);
+  check_matrices({operation, "key"}, key);
+  check_matrices({operation, "value"}, value);
+  const Index depth = query.shape().back();
+  const Index keys = key.shape()[key.rank() - 2];
+  if (depth < 1 || key.shape().back() != depth) {
+    reject(ErrorCode::InvalidShape, {operation, "key"}, "the depth of query ", query.shape(),
+           ", which must be 1 or more, got ", key.shape());
+  }
+  if (value.shape()[value.rank() - 2] != keys) {
+    reject(ErrorCode::InvalidShape, {operation, "value"}, keys, " rows, to match key ", key.shape(),
+           ", got ", value.shape());
+  }
+  if (std::max(depth, value.shape().back()) > feature_limit) {
+    reject(ErrorCode::TooLarge, {operation, depth > feature_limit ? "query" : "value"}, "at most ",
+           feature_limit, " columns, got ", (depth > feature_limit ? query : value).shape());
+  }
+  Shape scores = product_shape(query.shape(), key.shape(), {operation, "key"}, "query");
+  scores[scores.rank() - 1] = keys;
+  check_shape({operation, "output"}, output.shape(),
+              product_shape(scores, value.shape(), {operation, "value"}, "the scores"));
+  check_output({operation, "output"}, output);
+  check_apart({operation, "output"}, output, "query", query);
+  check_apart({operation, "output"}, output, "key", key);
+  check_apart({operation, "output"}, output, "value", value);
+  if (!options.mask.absent()) {
+    mask = broadcast({operation, "mask"}, options.mask, scores);
+    check_apart({operation, "output"}, output, "mask", options.mask);
+  }
+  const float scale = options.scale.value_or(1 / std::sqrt(static_cast<float>(depth)));
+  if (!is_finite(scale))
+    reject(ErrorCode::InvalidArgument, {operation, "scale"}, "a finite number, got ",
+           double{scale});
+  return {query,
+          key,
+          value,
+          output,
+          mask.absent() ? nullptr : &mask,
+          scale,
+          options.causal,
+          batch_count(output),
+          scores[scores.rank() - 2],
+          keys,
+          depth,
+          value.shape().back()};
 }
 
 // Planning a layer

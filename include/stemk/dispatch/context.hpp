@@ -30,6 +30,12 @@ class Context {
   /// The settings, and each provider's state and reason as they are now. This tries nothing.
   [[nodiscard]] Report report() const { return engine_->report(false); }
 
+  /// Calls `task(i)` for each `i` below `count` on the context's threads, so that your own steps
+  /// need no second pool. A task may call stemk. If one throws, no more begin, and this rethrows.
+  void parallel_for(Index count, const std::function<void(Index)>& task) const {
+    engine_->parallel_for(count, task);
+  }
+
   // For stemk's own use.
   explicit Context(std::shared_ptr<detail::Engine> engine, std::in_place_t /*tag*/)
       : engine_(std::move(engine)) {}

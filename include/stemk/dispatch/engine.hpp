@@ -45,6 +45,8 @@ class Engine {
   /// An unchecked strided copy on this thread, with the vector kernels.
   virtual void copy(const Shape& shape, const float* from, const Shape& from_strides, float* to,
                     const Shape& to_strides) = 0;
+  virtual void attention(const AttentionCall& call) = 0;
+  virtual void parallel_for(Index count, const std::function<void(Index)>& task) = 0;
   virtual void apply(const ApplyCall& call) = 0;
   virtual std::unique_ptr<PlannedLayer> plan(const LayerProblem& problem,
                                              const LayerWeights& weights, Pick pick) = 0;

@@ -5,6 +5,7 @@
 
 #include "stemk/dispatch/context.hpp"
 #include "stemk/dispatch/resolved_layer.hpp"
+#include "stemk/kernels/cpu/attention.hpp"
 
 namespace stemk::inline STEMK_ABI::detail {
 
@@ -58,6 +59,18 @@ class Runtime final : public Engine {
   void copy(const Shape& shape, const float* from, const Shape& from_strides, float* to,
             const Shape& to_strides) override {
     cpu::copy_strided(host_.machine().isa, shape, from, from_strides, to, to_strides);
+  }
+
+  void attention(const AttentionCall& call) override {
+    const Timings::Stopwatch stopwatch{
+        host_.settings.perf ? host_.timings.row(concat("attention ", call.query.shape(), " ",
+                                                       call.value.shape(), " on cpu"))
+                            : nullptr};
+    cpu::Attention{host_.machine(), call}.run(host_.scratch, host_.pool);
+  }
+
+  void parallel_for(Index count, const std::function<void(Index)>& task) override {
+    for_each_task(host_.pool, count, task);
   }
 
   void apply(const ApplyCall& call) override {

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <chrono>
 #include <condition_variable>
+#include <exception>
 #include <functional>
 #include <mutex>
 #include <thread>
@@ -131,5 +132,21 @@ class ThreadPool final : public Workers {
   std::atomic<bool> busy_{false};
   std::unique_ptr<Crew> crew_ = std::make_unique<Crew>();
 };
+
+/// Runs the caller's tasks. After one throws, no more begin, and this throws what it did.
+inline void for_each_task(Workers& workers, Index count, const std::function<void(Index)>& task) {
+  std::atomic<Index> next{0};
+  std::atomic<bool> failed{false};
+  std::exception_ptr failure;
+  const auto drain = [&](int /*worker*/) {
+    try {
+      for (Index i = next++; i < count && !failed; i = next++) task(i);
+    } catch (...) {
+      if (!failed.exchange(true)) failure = std::current_exception();
+    }
+  };
+  workers.run(static_cast<int>(std::clamp<Index>(count, 1, workers.size())), Job{&drain});
+  if (failure) std::rethrow_exception(failure);
+}
 
 }

@@ -2,9 +2,9 @@
 // `a` pass over it from where they are.
 #pragma once
 
-#include "stemk/kernels/cpu/copy.hpp"
 #include "stemk/kernels/cpu/machine.hpp"
 #include "stemk/kernels/cpu/multiply.hpp"
+#include "stemk/kernels/cpu/panels.hpp"
 
 namespace stemk::inline STEMK_ABI::cpu {
 
@@ -108,23 +108,6 @@ class Gemm {
     staged_c_size_ = stage_c_ ? rows_ * spread_pitch(lanes_) : 0;
   }
 
-  void pack_b(Matrix<const float> b, Index depth, Index lanes, float* packed) const {
-    const Index panel = isa_.panel;
-    const Index whole = lanes / panel;
-    // A few rows at a time, so that the source is read in order.
-    const Index chunk = b.column == 1 ? 16 : depth;
-    for (Index step = 0; step < depth; step += chunk) {
-      const Loop steps{std::min(chunk, depth - step), b.row, panel};
-      const float* from = b.from(step, 0).data;
-      float* to = packed + step * panel;
-      Loops{{whole, panel * b.column, depth * panel}, steps, {panel, b.column, 1}}.copy(isa_, from,
-                                                                                        to);
-      if (whole * panel == lanes) continue;
-      Loops{steps, {lanes - whole * panel, b.column, 1}}.copy(isa_, from + whole * panel * b.column,
-                                                              to + whole * depth * panel);
-    }
-  }
-
   void compute(Index item, Index row, Index lane, float* scratch) const {
     const auto [a, b, c] = operands(item);
     const Tap only_tap;
@@ -135,11 +118,13 @@ class Gemm {
     p.alpha = k_ > 0 ? call_.options.alpha : 1;
     p.beta = call_.options.beta;
     p.fetch_a = far_ && !pack_a_ && a.column == 1;
-    float* const corner = c.from(row, lane).data;
-    p.c = stage_c_ ? scratch + packed_a_size_ + packed_b_size_ : corner;
-    p.c_row = stage_c_ ? spread_pitch(lanes_) : c.row;
-    if (stage_c_ && p.beta != 0)
-      Loops{{p.rows, c.row, p.c_row}, {p.lanes, c.column, 1}}.copy(isa_, corner, p.c);
+    const Matrix<float> corner = c.from(row, lane);
+    const Matrix<float> sums =
+        stage_c_ ? Matrix<float>{scratch + packed_a_size_ + packed_b_size_, spread_pitch(lanes_), 1}
+                 : corner;
+    p.c = sums.data;
+    p.c_row = sums.row;
+    if (stage_c_ && p.beta != 0) copy_matrix(isa_, p.rows, p.lanes, corner, sums);
 
     Lookaheads ahead;
     p.ahead = fetch_b_ ? &ahead : nullptr;
@@ -160,7 +145,7 @@ class Gemm {
       }
       p.beta = 1;
     }
-    if (stage_c_) Loops{{p.rows, p.c_row, c.row}, {p.lanes, 1, c.column}}.copy(isa_, p.c, corner);
+    if (stage_c_) copy_matrix(isa_, p.rows, p.lanes, sums, corner);
   }
 
   [[nodiscard]] Lookahead::Box block_of(Matrix<const float> b, Index step, Index lane) const {
@@ -175,7 +160,7 @@ class Gemm {
   void set_a(Product& p, Matrix<const float> a, float* packed) const {
     if (pack_a_) {
       const Index pitch = spread_pitch(depth_);
-      Loops{{p.rows, a.row, pitch}, {p.depth, a.column, 1}}.copy(isa_, a.data, packed);
+      copy_matrix(isa_, p.rows, p.depth, a, {packed, pitch, 1});
       a = {packed, pitch, 1};
     }
     p.a = a.data;
@@ -185,7 +170,7 @@ class Gemm {
   }
 
   void set_b(Product& p, Matrix<const float> b, float* packed) const {
-    if (pack_b_) pack_b(b, p.depth, p.lanes, packed);
+    if (pack_b_) pack_panels(isa_, b, p.depth, p.lanes, packed);
     p.b = pack_b_ ? packed : b.data;
     p.b_step = pack_b_ ? isa_.panel : b.row;
     p.b_panel = use_dot_ ? b.column : pack_b_ ? p.depth * isa_.panel : isa_.panel;

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "stemk/core/buffer.hpp"
+#include "stemk/core/finite.hpp"
 #include "stemk/core/options.hpp"
 #include "stemk/kernels/cpu/lookahead.hpp"
 
@@ -167,6 +168,11 @@ struct Isa {
   void (*activate)(const Activation&, const Pass&);  ///< Only a gate reads `b`.
   void (*add)(const Pass&);
   void (*scale)(const Pass&);
+
+  /// The largest of some scores and `least`, or NaN if a score is.
+  float (*peak_of)(float* scores, Index length, float least);
+  /// Replaces each score by `e^(score - peak)`, and returns their sum.
+  float (*weigh)(float* scores, Index length, float peak);
 };
 
 }

@@ -46,8 +46,18 @@ STEMK_INLINE Pair tanh(Pair x) {
   return min(max(fma(s * x, p, x) / fma(s, q, both(1)), both(-1)), both(1));
 }
 
+/// `2^x` for `x` in [-127, 0], good to 2e-7, which is quicker than `exponential`. -127 gives 0.
+STEMK_INLINE Pair rough_exp2(Pair x) {
+  const Pair n = nearest(x);
+  const Pair r = x - n;
+  Pair fraction = fma(r, both(0.00132647271F), both(0.00967151286F));
+  fraction = fma(r, fraction, both(0.0555073375F));
+  fraction = fma(r, fraction, both(0.240222421F));
+  fraction = fma(r, fraction, both(0.693146978F));
+  return power_of_two(n) * fma(r, fraction, both(1));
+}
+
 /// `max(x, 0) - |x| * Q(|x|)`, with a minimax fit of the binary logarithm of the normal tail Q.
-/// That term is small, so it needs a less exact power than `exponential` gives.
 STEMK_INLINE Pair gelu(Pair x) {
   const Pair a = min(abs(x), both(13));
   Pair logarithm = fma(a, both(2.65734814e-05F), both(-0.000711012712F));
@@ -55,15 +65,7 @@ STEMK_INLINE Pair gelu(Pair x) {
   logarithm = fma(a, logarithm, both(-0.0531052169F));
   logarithm = fma(a, logarithm, both(-0.459001827F));
   logarithm = fma(a, logarithm, both(-1.15112768F));
-  logarithm = fma(a, logarithm, both(-1));
-  const Pair n = nearest(logarithm);
-  const Pair r = logarithm - n;
-  Pair fraction = fma(r, both(0.00132647271F), both(0.00967151286F));
-  fraction = fma(r, fraction, both(0.0555073375F));
-  fraction = fma(r, fraction, both(0.240222421F));
-  fraction = fma(r, fraction, both(0.693146978F));
-  fraction = fma(r, fraction, both(1));
-  return max(x, both(0)) - a * power_of_two(n) * fraction;
+  return max(x, both(0)) - a * rough_exp2(fma(a, logarithm, both(-1)));
 }
 
 STEMK_INLINE Pair gelu_tanh(Pair x) {

@@ -8,6 +8,7 @@
 #include "stemk/kernels/cpu/vector/winograd.inc"
 #include "stemk/kernels/cpu/vector/pair.inc"
 #include "stemk/kernels/cpu/vector/activation.inc"
+#include "stemk/kernels/cpu/vector/softmax.inc"
 // clang-format on
 
 constexpr Isa table(const char* name) {
@@ -22,5 +23,7 @@ constexpr Isa table(const char* name) {
           transform<true>,
           activate,
           add,
-          scale};
+          scale,
+          peak_of,
+          weigh};
 }

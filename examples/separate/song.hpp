@@ -1,0 +1,127 @@
+// A song of any length, as demucs.apply.apply_model cuts it: segments that overlap by a quarter and
+// fade into one another. Only one segment's audio is ever in memory.
+#pragma once
+
+#include "audio.hpp"
+#include "htdemucs.hpp"
+
+namespace separate {
+
+/// What a first pass over the song finds. It also finds any damage before a stem is begun.
+struct Survey {
+  Index length = 0;  ///< At the model's rate.
+  int file_rate = 0;
+  Index file_frames = 0;
+  float centre = 0;
+  float spread = 0;
+
+  Survey(const std::filesystem::path& song, int rate) {
+    SongReader reader{song, rate};
+    Moments mono;
+    while (!reader.at_end()) {
+      const Frames frames = reader.read();
+      if (frames.cols() > 0) mono += Moments::of(frames.colwise().mean());
+    }
+    length = static_cast<Index>(mono.count);
+    file_rate = reader.rate();
+    file_frames = reader.frames_read();
+    centre = mono.centre();
+    spread = mono.deviation() + 1e-8F;
+  }
+};
+
+/// Gives normalised stretches of a song, each beginning no earlier than the one before.
+class Excerpts {
+ public:
+  Excerpts(const std::filesystem::path& song, int rate, const Survey& survey)
+      : reader_(song, rate), survey_(survey) {}
+
+  /// Zeros lie outside the song.
+  Table at(Index begin, Index length) {
+    while (held_end() < begin + length && !reader_.at_end()) {
+      const Frames more = reader_.read();
+      held_.conservativeResize(2, held_.cols() + more.cols());
+      held_.rightCols(more.cols()) = (more - survey_.centre) / survey_.spread;
+    }
+    const Index spent = std::clamp<Index>(begin - held_begin_, 0, held_.cols());
+    held_ = held_.rightCols(held_.cols() - spent).eval();
+    held_begin_ += spent;
+
+    Table excerpt = Table::Zero(stereo, length);
+    const Index count = std::min(held_end(), begin + length) - held_begin_;
+    if (held_.cols() > 0) excerpt.middleCols(held_begin_ - begin, count) = held_.leftCols(count);
+    return excerpt;
+  }
+
+ private:
+  [[nodiscard]] Index held_end() const { return held_begin_ + held_.cols(); }
+
+  SongReader reader_;
+  Survey survey_;
+  Frames held_;
+  Index held_begin_ = 0;
+};
+
+inline std::deque<StemWriter> open_stems(const Settings& settings, const Survey& survey,
+                                         const std::filesystem::path& song,
+                                         const std::filesystem::path& folder) {
+  std::error_code error;
+  std::filesystem::create_directories(folder, error);
+  if (error) fail(folder, error.message());
+  std::deque<StemWriter> stems;
+  for (const std::string& source : settings.sources) {
+    const std::filesystem::path path = folder / (source + ".wav");
+    if (std::filesystem::equivalent(path, song, error)) fail(path, "a stem would replace the song");
+    if (std::filesystem::is_directory(path, error)) fail(path, "it is a folder");
+    stems.emplace_back(path, settings.sample_rate, survey.file_rate, survey.file_frames);
+  }
+  return stems;
+}
+
+/// Calls `progress(done, segments)` before the first segment and after each. It may throw.
+template <class Progress>
+void separate_song(HTDemucs& model, const std::filesystem::path& song,
+                   const std::filesystem::path& folder, const Progress& progress) {
+  const Settings& settings = model.settings;
+  const Survey survey{song, settings.sample_rate};
+  Excerpts excerpts{song, settings.sample_rate, survey};
+  std::deque<StemWriter> stems = open_stems(settings, survey, song, folder);
+
+  const Index segment = settings.segment;
+  const Index stride = segment * 3 / 4;
+  const Index segments = (survey.length + stride - 1) / stride;
+  const Row rising = Row::LinSpaced(segment, 1, static_cast<float>(segment));
+  const Row fade = rising.min(rising.reverse());
+  Table sums = Table::Zero(stereo * std::ssize(stems), segment);
+  Row weights = Row::Zero(segment);
+
+  progress(0, segments);
+  for (Index index = 0; index < segments; ++index) {
+    // A last, short piece lies in the middle of a whole segment.
+    const Index length = std::min(segment, survey.length - index * stride);
+    const Index margin = (segment - length) / 2;
+    const auto parts = model.run(excerpts.at(index * stride - margin, segment));
+    if (!std::isfinite(parts.sum())) fail(song, "the model's output for it is not finite");
+    sums.leftCols(length) += parts.middleCols(margin, length).rowwise() * fade.head(length);
+    weights.head(length) += fade.head(length);
+
+    const Index done = std::min(length, stride);
+    Index row = 0;
+    for (StemWriter& stem : stems) {
+      stem.write(sums.block(row, 0, stereo, done).rowwise() / weights.head(done) * survey.spread +
+                 survey.centre);
+      row += stereo;
+    }
+    const auto advance = [&](auto& values) {
+      values.leftCols(segment - stride) = values.rightCols(segment - stride);
+      values.rightCols(stride) = 0;
+    };
+    advance(sums);
+    advance(weights);
+    progress(index + 1, segments);
+  }
+  for (StemWriter& stem : stems) stem.close();
+  for (const StemWriter& stem : stems) stem.publish();
+}
+
+}

@@ -1,0 +1,32 @@
+// Copies of matrices into the forms that the register tiles read.
+#pragma once
+
+#include "stemk/core/problem.hpp"
+#include "stemk/kernels/cpu/copy.hpp"
+
+namespace stemk::inline STEMK_ABI::cpu {
+
+template <class T>
+void copy_matrix(const Isa& isa, Index rows, Index columns, Matrix<T> from, Matrix<float> to) {
+  Loops{{rows, from.row, to.row}, {columns, from.column, to.column}}.copy(isa, from.data, to.data);
+}
+
+/// Packs `[depth][lanes]` as `[panel][depth][Isa::panel]`.
+inline void pack_panels(const Isa& isa, Matrix<const float> b, Index depth, Index lanes,
+                        float* packed) {
+  const Index panel = isa.panel;
+  const Index whole = lanes / panel;
+  // A few rows at a time, so that the source is read in order.
+  const Index chunk = b.column == 1 ? 16 : depth;
+  for (Index step = 0; step < depth; step += chunk) {
+    const Index steps = std::min(chunk, depth - step);
+    float* to = packed + step * panel;
+    Loops{{whole, panel * b.column, depth * panel}, {steps, b.row, panel}, {panel, b.column, 1}}
+        .copy(isa, b.from(step, 0).data, to);
+    if (whole * panel == lanes) continue;
+    copy_matrix(isa, steps, lanes - whole * panel, b.from(step, whole * panel),
+                {to + whole * depth * panel, panel, 1});
+  }
+}
+
+}

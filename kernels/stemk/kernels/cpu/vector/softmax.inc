@@ -1,0 +1,66 @@
+// The two passes of a softmax over a row of scores.
+
+/// Calls `reduction.take(scores)` on each pair of vectors, and if `Writes`, stores what it gives.
+/// A ragged end is filled out with minus infinity, which has no weight.
+template <bool Writes, class Reduction>
+STEMK_INLINE void reduce_row(Reduction& reduction, float* row, Index length) {
+  constexpr Index pair = Index{2} * width;
+  float last[pair];
+  for (Index first = 0; first < length; first += pair) {
+    float* scores = first + pair <= length ? row + first : last;
+    if (scores == last) {
+      fill_row(minus_infinity(), last, pair);
+      copy_row(row + first, last, length - first);
+    }
+    const Pair result = reduction.take({load(scores), load(scores + width)});
+    if (!Writes) continue;
+    store(scores, result.low);
+    store(scores + width, result.high);
+    if (scores == last) copy_row(last, row + first, length - first);
+  }
+}
+
+struct Largest {
+  Pair value;
+  Pair nan;
+
+  STEMK_INLINE Pair take(Pair scores) {
+    value = max(value, scores);
+    nan = keep_nan(scores, nan);
+    return scores;
+  }
+};
+
+struct Weigher {
+  Pair peak;
+  Pair total;
+
+  STEMK_INLINE Pair take(Pair scores) {
+    const Pair weights = rough_exp2(max((scores - peak) * both(1.44269504F), both(-127)));
+    total = total + weights;
+    return weights;
+  }
+};
+
+inline float peak_of(float* scores, Index length, float least) {
+  Largest largest{both(least), both(0)};
+  reduce_row<false>(largest, scores, length);
+  float lanes[width];
+  store(lanes,
+        keep_nan(largest.nan.low + largest.nan.high, max(largest.value.low, largest.value.high)));
+  for (const float lane : lanes) {
+    if (!is_finite(lane)) return lane;
+    least = lane > least ? lane : least;
+  }
+  return least;
+}
+
+inline float weigh(float* scores, Index length, float peak) {
+  Weigher weigher{both(peak), both(0)};
+  reduce_row<true>(weigher, scores, length);
+  float lanes[width];
+  store(lanes, weigher.total.low + weigher.total.high);
+  float total = 0;
+  for (const float lane : lanes) total += lane;
+  return total;
+}
