@@ -9,7 +9,7 @@ cpp = meson.get_compiler('cpp')
 
 # A consumer gets only what it asks for: no OpenMP, and no search for the tests' packages.
 features = {}
-foreach name : ['onednn', 'xnnpack', 'eigen', 'tests', 'tools']
+foreach name : ['cuda', 'onednn', 'xnnpack', 'eigen', 'tests', 'tools']
   features += {name: get_option(name).disable_auto_if(meson.is_subproject())}
 endforeach
 
@@ -17,8 +17,22 @@ if not meson.is_subproject()
   add_project_arguments(cpp.get_supported_arguments('-Wconversion', '-Wshadow'), language: 'cpp')
 endif
 
+# NVIDIA's libraries are opened at run time, so only their headers are needed.
+cuda_flags = []
+if import('fs').is_dir(get_option('nvidia_toolkit') / 'include')
+  cuda_flags = [(cpp.get_argument_syntax() == 'msvc' ? '/I' : '-isystem') + get_option('nvidia_toolkit') / 'include']
+endif
+cuda = declare_dependency(compile_args: cuda_flags)
+foreach header, symbol : {'cublas_v2.h': 'cublasGemmStridedBatchedEx_64', 'nvrtc.h': 'nvrtcGetCUBIN', 'cudnn.h': 'CUDNN_STATUS_INTERNAL_ERROR_HOST_ALLOCATION_FAILED'}
+  if not cpp.has_header_symbol(header, symbol, args: cuda_flags, required: features['cuda'])
+    cuda = dependency('', required: false)
+  endif
+endforeach
+loader = host_machine.system() == 'windows' ? 'threads' : 'dl'
+
 # Debian has no usable pkg-config or CMake file for oneDNN or XNNPACK.
 providers = {
+  'cuda': [cuda, dependency(loader, required: features['cuda'])],
   'onednn': [
     cpp.find_library('dnnl', has_headers: 'dnnl.hpp', required: features['onednn']),
     dependency('openmp', required: features['onednn']),
@@ -26,7 +40,7 @@ providers = {
   'xnnpack': [
     cpp.find_library('XNNPACK', has_headers: 'xnnpack.h', required: features['xnnpack']),
     cpp.find_library('pthreadpool', has_headers: 'pthreadpool.h', required: features['xnnpack']),
-    dependency(host_machine.system() == 'windows' ? 'threads' : 'dl', required: features['xnnpack']),
+    dependency(loader, required: features['xnnpack']),
   ],
   'eigen': [dependency('eigen3', version: '>=3.4', required: features['eigen'], include_type: 'system')],
 }

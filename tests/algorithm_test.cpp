@@ -140,6 +140,71 @@ TEST_CASE("with every algorithm, a NaN is never lost and stays within its tile")
   }
 }
 
+/// Runs both paired algorithms of a one-tap layer, on every instruction set. Returns how many ran.
+int check_paired(const LayerCase& layer, Random& random) {
+  const Expected expected = layer.expected();
+  const Trial trial{layer};
+  int ran = 0;
+  for (const cpu::Isa& isa : isas()) {
+    const cpu::Caches caches{random.pick({1 << 13, 1 << 18}), random.pick({1 << 10, 1 << 22})};
+    for (const cpu::Candidate& candidate :
+         cpu::candidates(trial.geometry, {isa, caches, 1, true})) {
+      if (candidate.family != cpu::Candidate::Family::Paired) continue;
+      std::string name;
+      const auto run_on = [&](int threads) {
+        const Tensor output{trial.problem.output, random};
+        name = trial.run(candidate, {isa, caches, threads, true}, {layer.input, output});
+        return output.values();
+      };
+      const std::vector<float> values = run_on(1);
+      if (name.empty()) continue;
+      ++ran;
+      INFO(name, " on ", std::string(isa.name), ", ", layer.description());
+      CHECK(same_bits(values, run_on(3)));
+      int wrong = 0;
+      for (std::size_t i = 0; i < values.size(); ++i) {
+        const bool is_near =
+            std::abs(values[i] - expected.values[i]) <= 1e-6 * expected.magnitudes[i];
+        wrong += (std::isnan(expected.values[i]) ? std::isnan(values[i]) : is_near) ? 0 : 1;
+      }
+      CHECK(wrong == 0);
+    }
+  }
+  return ran;
+}
+
+TEST_CASE("paired products are right at every size and level, and keep NaN to its position") {
+  int ran = 0;
+  for (int seed = 0; seed < 24; ++seed) {
+    Random random{seed};
+    const Index depth = random.pick({50, 128, 160, 544});
+    LayerCase layer = LayerCase::of(false, {1, depth, random.between(192, 300)},
+                                    {random.between(30, 110), depth, 1})
+                          .fill(any_order(random), random);
+    layer.bias = {};
+    const float level = random.pick({1e-22F, 1e-6F, 1e6F, 1e22F});
+    for (Index in = 0; in < depth; ++in) {
+      layer.input(0, in, 3) *= level;
+      layer.input(0, in, 60) = 0;
+      layer.input(0, in, 110) *= in % 16 == 0 ? 1e6F : 1;  // Too uneven to pair.
+      layer.weights(5, in, 0) *= 1e-6F;
+    }
+    for (Index in = 0; in < depth; in += 16) layer.weights(7, in, 0) = 0;
+    layer.input(0, 9, 170) = NAN;
+    ran += check_paired(layer, random);
+  }
+  CHECK(ran >= 24);
+}
+
+TEST_CASE("weights that ignore many channels are not paired") {
+  Random random{1};
+  const LayerCase layer =
+      LayerCase::of(false, {1, 128, 200}, {48, 128, 1}).fill(Order::Dense, random);
+  CHECK(check_paired(layer, random) > 0);
+  for (Index in = 0; in < 128; in += 3) layer.weights(11, in, 0) *= 0.01F;
+  CHECK(check_paired(layer, random) == 0);
+}
+
 TEST_CASE(
     "gemm is right on both sides of each blocking threshold, with the same bits on any number of "
     "threads") {

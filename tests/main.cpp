@@ -19,6 +19,8 @@ void list_what_is_skipped() {
     if (!is_built_in(kind))
       std::cout << "skipped: the " << label(kind) << " provider, which is not built in\n";
   }
+  if (!test::why_no_gpu().empty())
+    std::cout << "skipped: the CUDA provider: " << test::why_no_gpu() << '\n';
 }
 
 }

@@ -22,6 +22,7 @@ sources = [
   'cache_test.cpp',
   'chain_test.cpp',
   'conv_test.cpp',
+  'device_test.cpp',
   'error_test.cpp',
   'fusion_test.cpp',
   'gemm_test.cpp',
@@ -37,6 +38,10 @@ if '-DSTEMK_WITH_EIGEN=1' in switches
 endif
 suite = executable('stemk-tests', sources, dependencies: support_dep, include_directories: '../examples')
 test('suite', suite, timeout: 3000, verbose: true, env: quick_malloc)
+
+if '-DSTEMK_WITH_CUDA=1' in switches and host_machine.system() == 'linux' and not meson.is_cross_build()
+  subdir('cuda')
+endif
 
 # It replaces the allocator and forbids system calls, which sanitizers and emulators cannot bear.
 if cpp.has_function('__libc_malloc') and get_option('b_sanitize') == 'none' and not meson.is_cross_build()

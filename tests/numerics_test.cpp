@@ -1,4 +1,5 @@
 // The numerical contract, through the API, on every provider.
+#include <bit>
 #include <cfenv>
 #include <cmath>
 #include <limits>
@@ -15,7 +16,7 @@ LayerCase heavy_layer(int which, Random& random) {
                               LayerCase::of(false, {2, 48, 120}, {32, 48, 7}, 1, 9, 3),
                               LayerCase::of(false, {2, 32, 400}, {48, 32, 8}, 4, 2),
                               LayerCase::of(true, {2, 64, 70}, {64, 32, 8}, 4),
-                              LayerCase::of(false, {2, 256, 100}, {48, 256, 1})};
+                              LayerCase::of(false, {2, 256, 200}, {48, 256, 1})};
   return LayerCase{layers[which]}.fill(random.pick({Order::Dense, Order::ChannelsLast}), random);
 }
 constexpr int heavy_layers = 5;
@@ -100,6 +101,45 @@ TEST_CASE("a quiet passage keeps its accuracy one tile away from a loud one") {
     });
     CHECK(worst > 0);
     CHECK(worst < 5e-6);
+  });
+}
+
+/// Makes every value one that bf16 holds, so that narrow products are exact too.
+void keep_eight_bits(const View<float>& view) {
+  for_each_place(view.shape(), [&](const Shape& place) {
+    at(view, place) =
+        std::bit_cast<float>(std::bit_cast<std::uint32_t>(at(view, place)) & 0xffff0000U);
+  });
+}
+
+TEST_CASE("reduced precision rounds only the operands") {
+  for_each_case(40, [](const stemk::Context& context, int seed) {
+    Random random{seed};
+    const bool transposed = random.one_in(3);
+    const Index in = random.between(16, 90);
+    const Index out = random.between(40, 90);
+    LayerCase layer =
+        LayerCase::of(transposed, {2, in, random.between(9, 70)},
+                      {transposed ? in : out, transposed ? out : in, random.pick({1, 1, 3})},
+                      random.between(1, 2), random.between(0, 1))
+            .fill(any_order(random), random);
+    layer.options.precision = stemk::Precision::reduced;
+    INFO(layer.description());
+    CHECK(relative_error(run(layer.plan(context), layer.input), layer.expected()) < 1e-2);
+    keep_eight_bits(layer.input);
+    keep_eight_bits(layer.weights);
+    check_result(run(layer.plan(context), layer.input), layer.expected());
+
+    const Index depth = random.between(30, 600);
+    const Tensor a = Tensor::of({1, random.between(60, 80), depth}, any_order(random), random);
+    const Tensor b = Tensor::of({1, depth, random.between(60, 140)}, any_order(random), random);
+    const Tensor c = Tensor::of({1, a.shape()[1], b.shape()[2]}, any_order(random), random);
+    keep_eight_bits(a);
+    keep_eight_bits(b);
+    const stemk::GemmOptions options{2, random.pick({0.0F, 1.0F}), stemk::Precision::reduced};
+    const Expected expected = reference_gemm(a, b, c, options);
+    stemk::gemm(context, a, b, c, options);
+    check_result(c, expected);
   });
 }
 

@@ -29,8 +29,9 @@ detail::Settings settings_of(const Variables& variables, const stemk::Options& o
 std::string chain_of(const Variables& variables, const stemk::Options& options = {},
                      Target target = {System::Linux}) try {
   std::vector<std::string> names;
-  for (const auto& provider : detail::resolve(settings_of(variables, options), options.backends,
-                                              target, [](EpKind) { return true; })) {
+  for (const auto& provider : detail::resolve(
+           settings_of(variables, options), options.backends, target, [](EpKind) { return true; },
+           [] { return 2; })) {
     if (provider.state == stemk::ProviderState::Untried) names.push_back(provider.name);
   }
   return detail::joined(names, " ");
@@ -143,8 +144,12 @@ TEST_CASE("the device filter keeps matching devices, in the usual order") {
   CHECK(filtered("cpu") == "onednn xnnpack eigen cpu");
   CHECK(filtered("eigen::0,opencl:gpu,level_zero,hip") == "eigen");
   CHECK(filtered("eigen:1") ==
-        "No enabled device matches 'eigen:1' in STEMK_DEVICE_FILTER (devices: cuda:cpu:0, "
+        "No enabled device matches 'eigen:1' in STEMK_DEVICE_FILTER (devices: "
         "onednn:cpu:0, xnnpack:cpu:0, eigen:cpu:0, host:cpu:0)");
+  CHECK(chain_of({{"STEMK_DEVICE_FILTER", "gpu:1,host"}}) == "cuda cpu");
+  CHECK(chain_of({{"STEMK_DEVICE_FILTER", "2"}}) == "onednn");
+  CHECK(chain_of({{"STEMK_DEVICE_FILTER", "cuda:2"}})
+            .find("(devices: cuda:gpu:0, cuda:gpu:1, onednn") != std::string::npos);
   const auto why = [&](const char* filter) {
     return filtered(filter).substr(
         detail::concat("Invalid device filter '", filter, "' in STEMK_DEVICE_FILTER: ").size());
@@ -160,7 +165,7 @@ TEST_CASE("the device filter keeps matching devices, in the usual order") {
 }
 
 TEST_CASE("a filter's number counts among the devices that match its other parts") {
-  const std::vector<detail::Device> devices{
+  const std::vector<detail::ListedDevice> devices{
       {"cuda", "gpu"}, {"cuda", "gpu"}, {"onednn", "cpu"}, {"cpu", "cpu"}};
   const auto selected = [&](const std::string& text) {
     const detail::DeviceFilter filter{text, "test", detail::provider_names({})};

@@ -49,6 +49,8 @@ void print_text(const stemk::Report& report) {
     heading(label(provider.kind)) << name(provider.state) << ": " << provider.reason << '\n';
     if (!provider.info.version.empty()) heading("") << "version " << provider.info.version << '\n';
     for (const std::string& device : provider.devices) heading("") << "device " << device << '\n';
+    if (!provider.info.device.empty())
+      heading("") << "using " << provider.info.device << ", " << provider.info.driver << '\n';
   }
   std::cout << '\n';
   heading("Chain") << (report.chain.empty() ? "empty" : CLI::detail::join(report.chain, ", "))

@@ -30,12 +30,29 @@ void for_each_isa(const std::function<void(const stemk::Context&)>& body) {
   }
 }
 
+const std::string& why_no_gpu() {
+  static const std::string reason = []() -> std::string {
+    const stemk::Context context{isolated()};
+    static_cast<void>(failure_of([&] { static_cast<void>(context.gpu()); }));
+    for (const stemk::ProviderStatus& provider : context.report().providers) {
+      if (provider.kind == stemk::EpKind::Cuda &&
+          provider.state == stemk::ProviderState::Unavailable)
+        return provider.reason;
+    }
+    return {};
+  }();
+  return reason;
+}
+
 void for_each_provider(const std::function<void(const stemk::Context&)>& body) {
-  for_each_isa(body);
+  const bool only_cuda = std::getenv("STEMK_TEST_SIMULATED_GPU") != nullptr;
+  if (!only_cuda) for_each_isa(body);
   for (const stemk::EpKind kind : stemk::provider_order(stemk::Target::current())) {
     INFO("provider ", std::string(name(kind)));
-    if (kind != stemk::EpKind::Cpu && is_built_in(kind))
-      body(stemk::Context{isolated({.threads = 2, .force = kind})});
+    if (kind == stemk::EpKind::Cuda ? !why_no_gpu().empty()
+                                    : kind == stemk::EpKind::Cpu || !is_built_in(kind) || only_cuda)
+      continue;
+    body(stemk::Context{isolated({.threads = 2, .force = kind})});
   }
 }
 

@@ -25,6 +25,9 @@ class TemporaryFolder {
 /// Options that keep a test away from the environment and the user's cache.
 stemk::Options isolated(stemk::Options options = {});
 
+/// Empty if there is a GPU, healthy or not.
+const std::string& why_no_gpu();
+
 void for_each_isa(const std::function<void(const stemk::Context&)>& body);
 void for_each_provider(const std::function<void(const stemk::Context&)>& body);
 

@@ -15,6 +15,8 @@ namespace stemk::inline STEMK_ABI {
 /// What a backend is told when it is created.
 struct BackendSetup {
   int threads = 1;
+  int gpu = 0;  ///< The first that the device filter leaves.
+  void* cuda_stream = nullptr;
 };
 
 /// A backend's identity. A remembered verdict on its health holds only while this is the same.
@@ -45,11 +47,30 @@ concept Backend = requires(B& backend, const GemmCall& call, const LayerProblem&
   { backend.plan(problem, weights) } -> std::convertible_to<std::unique_ptr<LayerKernel>>;
 };
 
+namespace detail {
+
+/// The memory of a backend that has its own. That backend also gets the calls on views of it, whole
+/// and as the caller made them.
+class Accelerator {
+ public:
+  virtual ~Accelerator() = default;
+  [[nodiscard]] virtual Device device() const = 0;
+  /// Zeroed. It must not outlive this object.
+  virtual std::shared_ptr<float> allocate(Index count) = 0;
+  /// At most one view is on the host.
+  virtual void copy(const View<const float>& from, const View<float>& to) = 0;
+  virtual void apply(const ApplyCall& call) = 0;
+  virtual void synchronize() = 0;
+};
+
+}
+
 /// Any `Backend`, behind virtual calls.
 class AnyBackend {
  public:
   virtual ~AnyBackend() = default;
   virtual BackendInfo info() = 0;
+  virtual detail::Accelerator* accelerator() = 0;
   virtual const char* declines(const GemmCall& call) = 0;
   virtual const char* declines(const LayerProblem& problem) = 0;
   virtual void gemm(const GemmCall& call, ScratchPool& scratch, Workers& workers) = 0;
@@ -66,6 +87,10 @@ class Erased final : public AnyBackend {
   explicit Erased(const Arguments&... arguments) : backend_(arguments...) {}
 
   BackendInfo info() override { return backend_.info(); }
+  Accelerator* accelerator() override {
+    if constexpr (requires { backend_.accelerator(); }) return backend_.accelerator();
+    return nullptr;
+  }
   const char* declines(const GemmCall& call) override { return backend_.declines(call); }
   const char* declines(const LayerProblem& problem) override { return backend_.declines(problem); }
   void gemm(const GemmCall& call, ScratchPool& scratch, Workers& workers) override {

@@ -4,6 +4,9 @@
 #include "stemk/backends/backend.hpp"
 #include "stemk/kernels/cpu/machine.hpp"
 
+#if STEMK_WITH_CUDA
+#include "stemk/backends/cuda.hpp"
+#endif
 #if STEMK_WITH_ONEDNN
 #include "stemk/backends/onednn.hpp"
 #endif
@@ -16,6 +19,7 @@
 
 namespace stemk::inline STEMK_ABI::detail {
 
+class CudaBackend;
 class OneDnnBackend;
 class XnnpackBackend;
 class EigenBackend;
@@ -30,10 +34,19 @@ void offer(EpKind wanted, const cpu::Machine& machine, BackendFactory& factory) 
 /// Null for `cpu`, which the context owns, and for a kind that is not built in.
 inline BackendFactory built_in_backend(EpKind kind, const cpu::Machine& machine) {
   BackendFactory factory;
+  offer<EpKind::Cuda, CudaBackend>(kind, machine, factory);
   offer<EpKind::OneDNN, OneDnnBackend>(kind, machine, factory);
   offer<EpKind::Xnnpack, XnnpackBackend>(kind, machine, factory);
   offer<EpKind::Eigen, EigenBackend>(kind, machine, factory);
   return factory;
+}
+
+inline int count_gpus() {
+#if STEMK_WITH_CUDA
+  return CudaBackend::count_gpus();
+#else
+  return 0;
+#endif
 }
 
 }

@@ -26,8 +26,9 @@ class CpuBackend {
   [[nodiscard]] std::unique_ptr<LayerKernel> plan(const LayerProblem& problem,
                                                   const LayerWeights& weights) const {
     // Waking another thread is a system call, so a real-time plan runs on the caller's alone.
-    return cpu::plan_layer(
-        problem, weights, {machine_.isa, machine_.caches, problem.realtime ? 1 : machine_.threads});
+    cpu::Machine machine = machine_;
+    if (problem.realtime) machine.threads = 1;
+    return cpu::plan_layer(problem, weights, machine);
   }
 
  private:

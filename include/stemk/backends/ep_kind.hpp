@@ -95,7 +95,8 @@ constexpr KindList provider_order(Target target) {
 
 /// Whether this build holds the provider's code.
 constexpr bool is_built_in(EpKind kind) {
-  return kind == EpKind::Cpu || (kind == EpKind::OneDNN && STEMK_WITH_ONEDNN != 0) ||
+  return kind == EpKind::Cpu || (kind == EpKind::Cuda && STEMK_WITH_CUDA != 0) ||
+         (kind == EpKind::OneDNN && STEMK_WITH_ONEDNN != 0) ||
          (kind == EpKind::Xnnpack && STEMK_WITH_XNNPACK != 0) ||
          (kind == EpKind::Eigen && STEMK_WITH_EIGEN != 0);
 }

@@ -7,6 +7,9 @@
 
 #define STEMK_VERSION "0.1.0"
 
+#ifndef STEMK_WITH_CUDA
+#define STEMK_WITH_CUDA 0
+#endif
 #ifndef STEMK_WITH_ONEDNN
 #define STEMK_WITH_ONEDNN 0
 #endif
@@ -28,10 +31,11 @@
 #endif
 
 // Files that are configured differently get different symbols, so the linker cannot mix them.
-#define STEMK_PASTE(a, b, c, d) v0_1_0_##a##b##c##d
-#define STEMK_ABI_NAME(a, b, c, d) STEMK_PASTE(a, b, c, d)
-#define STEMK_ABI \
-  STEMK_ABI_NAME(STEMK_WITH_ONEDNN, STEMK_WITH_XNNPACK, STEMK_WITH_EIGEN, STEMK_COMPILED)
+#define STEMK_PASTE(a, b, c, d, e) v0_1_0_##a##b##c##d##e
+#define STEMK_ABI_NAME(a, b, c, d, e) STEMK_PASTE(a, b, c, d, e)
+#define STEMK_ABI                                                                          \
+  STEMK_ABI_NAME(STEMK_WITH_CUDA, STEMK_WITH_ONEDNN, STEMK_WITH_XNNPACK, STEMK_WITH_EIGEN, \
+                 STEMK_COMPILED)
 
 #if defined(__x86_64__) || (defined(_M_X64) && !defined(_M_ARM64EC))
 #define STEMK_X86_64 1

@@ -2,11 +2,12 @@
 
 #include <algorithm>
 
+#include "stemk/core/device.hpp"
 #include "stemk/core/shape.hpp"
 
 namespace stemk::inline STEMK_ABI {
 
-/// A shape and element strides: a view without its pointer.
+/// A shape, element strides and a device: a view without its pointer.
 ///
 /// Making one never throws. It measures itself once, so that each operation can check it cheaply
 /// and name the argument that is at fault.
@@ -44,6 +45,14 @@ class Layout {
     return {shape, strides};
   }
 
+  /// The same, in that device's memory.
+  [[nodiscard]] constexpr Layout on(Device device) const {
+    Layout moved = *this;
+    moved.device_ = device;
+    return moved;
+  }
+
+  [[nodiscard]] constexpr Device device() const { return device_; }
   [[nodiscard]] constexpr const Shape& shape() const { return shape_; }
   [[nodiscard]] constexpr const Shape& strides() const { return strides_; }
   [[nodiscard]] constexpr int rank() const { return shape_.rank(); }
@@ -58,7 +67,7 @@ class Layout {
   [[nodiscard]] constexpr bool descending() const { return descending_; }
 
   friend constexpr bool operator==(const Layout& a, const Layout& b) {
-    return a.shape_ == b.shape_ && a.strides_ == b.strides_;
+    return a.shape_ == b.shape_ && a.strides_ == b.strides_ && a.device_ == b.device_;
   }
 
  private:
@@ -85,6 +94,7 @@ class Layout {
   Index elements_ = 1;
   Index below_ = 0;
   Index above_ = 0;
+  Device device_;
   bool descending_ = true;
 };
 

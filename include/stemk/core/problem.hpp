@@ -176,4 +176,11 @@ struct LayerCall {
   const View<const float>* residual = nullptr;  ///< Null, or broadcast to the output's shape.
 };
 
+/// A validated call of `stemk::apply`. The pointers are null, or views of the full shape.
+struct ApplyCall : LayerCall {
+  Activation activation;
+  const View<const float>* scale;
+  int channel_axis;
+};
+
 }

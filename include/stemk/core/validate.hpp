@@ -33,6 +33,14 @@ void check_view(Argument argument, const View<T>& view) {
   }
 }
 
+template <class T>
+void check_device(Argument argument, const View<T>& view, Device expected) {
+  if (view.device() != expected && !view.absent()) {
+    reject(ErrorCode::InvalidArgument, argument, "memory on ", expected.name(), ", got memory on ",
+           view.device().name());
+  }
+}
+
 inline void check_shape(Argument argument, const Shape& shape, const Shape& expected) {
   if (shape != expected)
     reject(ErrorCode::InvalidShape, argument, "shape ", expected, ", got ", shape);
@@ -78,7 +86,7 @@ inline View<const float> broadcast(Argument argument, const View<const float>& v
     }
     if (size != 1) strides[missing + axis] = view.strides()[axis];
   }
-  return {view.data(), shape, strides};
+  return {view.data(), Layout{shape, strides}.on(view.device())};
 }
 
 // Products
@@ -129,6 +137,8 @@ inline GemmCall validate_gemm(const View<const float>& a, const View<const float
   if (!unbatched || c.shape()[0] != m || c.shape()[1] != n) {
     check_shape({"gemm", "c"}, c.shape(), product_shape(a.shape(), b.shape()));
   }
+  check_device({"gemm", "b"}, b, a.device());
+  check_device({"gemm", "c"}, c, a.device());
   check_output({"gemm", "c"}, c);
   check_apart({"gemm", "c"}, c, "a", a);
   check_apart({"gemm", "c"}, c, "b", b);
@@ -144,6 +154,11 @@ inline AttentionCall validate_attention(const View<const float>& query,
   check_matrices({operation, "query"}, query);
   check_matrices({operation, "key"}, key);
   check_matrices({operation, "value"}, value);
+  check_device({operation, "query"}, query, {});
+  check_device({operation, "key"}, key, {});
+  check_device({operation, "value"}, value, {});
+  check_device({operation, "output"}, output, {});
+  check_device({operation, "mask"}, options.mask, {});
   const Index depth = query.shape().back();
   const Index keys = key.shape()[key.rank() - 2];
   if (depth < 1 || key.shape().back() != depth) {
@@ -350,7 +365,12 @@ inline LayerProblem validate_layer(Operation kind, const Layout& input,
   const Index kept = check_activation(operation, options.activation, problem.out_channels);
   check_per_channel({operation, "bias"}, constants.bias, problem.out_channels);
   check_per_channel({operation, "scale"}, constants.scale, kept);
-  problem.output = problem.dense(conv_output_shape(problem, input.shape()));
+  for (const auto& [what, view] : {std::pair{"weights", &constants.weights},
+                                   {"bias", &constants.bias},
+                                   {"scale", &constants.scale}}) {
+    if (!view->device().is_host()) check_device({operation, what}, *view, input.device());
+  }
+  problem.output = problem.dense(conv_output_shape(problem, input.shape())).on(input.device());
   check_layout({operation, "output"}, problem.output);
   return problem;
 }
@@ -378,7 +398,7 @@ inline Layout linear_as_conv(const Layout& input) {
   const Shape shape{1, input.shape().back(), row_count(input.shape())};
   const bool by_columns = input.rank() > 1 && input.shape()[input.rank() - 2] > 1 &&
                           input.strides()[input.rank() - 2] == 1 && input.strides().back() > 1;
-  return by_columns ? Layout(shape) : Layout::channels_last(shape);
+  return (by_columns ? Layout(shape) : Layout::channels_last(shape)).on(input.device());
 }
 
 /// A stream's layer, as the offline one that it must match on a long signal.
@@ -391,6 +411,7 @@ inline LayerProblem validate_stream(Operation kind, const Layout& block,
     reject(ErrorCode::InvalidShape, {operation, "block"}, "[N, C, frames] with 1 to ", option_limit,
            " frames, got ", block.shape());
   }
+  check_device({operation, "block"}, View<>{nullptr, block}, {});
   // A block may be shorter than the kernel, so the rest is checked on an empty signal.
   LayerProblem problem =
       validate_layer(kind, {block.shape()[0], block.shape()[1], 0}, constants, options);
@@ -419,6 +440,7 @@ inline void check_block(const LayerProblem& problem, const View<const float>& bl
            ", frames], got ", block.shape());
   }
   check_view(argument, block);
+  check_device(argument, block, {});
 }
 
 /// The output's shape, for an input that must fit the plan.
@@ -457,12 +479,14 @@ struct RunTerms {
   RunTerms(const char* operation, const View<float>& output, int channel_axis, Index channels,
            const Options& options) {
     if (!options.addend.absent()) {
+      check_device({operation, "addend"}, options.addend, output.device());
       Shape ungated = output.shape();
       ungated[channel_axis] = channels;
       addend = broadcast({operation, "addend"}, options.addend, ungated);
       check_apart({operation, "output"}, output, "addend", options.addend);
     }
     if (!options.residual.absent()) {
+      check_device({operation, "residual"}, options.residual, output.device());
       residual = broadcast({operation, "residual"}, options.residual, output.shape());
       if (!same_elements(output, *residual))
         check_apart({operation, "output"}, output, "residual", options.residual);

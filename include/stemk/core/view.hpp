@@ -58,6 +58,11 @@ class View {
   [[nodiscard]] constexpr int rank() const { return layout_.rank(); }
   [[nodiscard]] constexpr bool absent() const { return data_ == nullptr && rank() == 0; }
 
+  [[nodiscard]] constexpr Device device() const { return layout_.device(); }
+
+  /// Says that the pointer is to that device's memory. It moves nothing.
+  [[nodiscard]] constexpr View on(Device device) const { return {data_, layout_.on(device)}; }
+
   /// The element at these indices, unchecked.
   constexpr T& operator()(std::integral auto... indices) const {
     Index offset = 0;
@@ -81,17 +86,17 @@ class View {
     const bool has_elements = data_ != nullptr && layout_.elements() > 0 && begin < end;
     T* first = has_elements ? data_ + begin * steps[axis] : data_;
     if (has_elements && sizes[axis] > 1) steps[axis] *= step;
-    return {first, sizes, steps};
+    return {first, Layout{sizes, steps}.on(device())};
   }
 
   /// The same elements, where axis `i` is this view's axis `order[i]`.
   [[nodiscard]] View permute(const Shape& order) const {
-    return {data_, detail::permuted(layout_, order)};
+    return {data_, detail::permuted(layout_, order).on(device())};
   }
 
   /// The same elements in another shape, of which one size may be -1. It never copies.
   [[nodiscard]] View reshape(const Shape& shape) const {
-    return {data_, detail::reshaped(layout_, shape)};
+    return {data_, detail::reshaped(layout_, shape).on(device())};
   }
 
   /// The same elements with the last two axes swapped.

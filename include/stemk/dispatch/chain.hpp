@@ -16,7 +16,7 @@ namespace stemk::inline STEMK_ABI::detail {
 struct Provider {
   EpKind kind = EpKind::Cpu;
   std::string name;
-  std::vector<std::string> devices;
+  int device = 0;
   BackendFactory create;
   std::atomic<ProviderState> state{ProviderState::Untried};
   std::atomic<Index> checked_gemm{
@@ -24,6 +24,7 @@ struct Provider {
 
   std::mutex mutex;  ///< Guards `reason`, and the rest until `backend` is set.
   std::string reason;
+  std::vector<std::string> devices;
   std::unique_ptr<AnyBackend> backend;
   BackendInfo info;
   std::string identity;
@@ -38,12 +39,18 @@ class Chain {
   enum class Trust { Probe, Assume };
 
   Chain(Host& host, const Options& options, OwnProbe own_probe, Trust trust)
-      : host_(host), workload_(options.workload), own_probe_(std::move(own_probe)), trust_(trust) {
-    for (ProviderStatus& status : resolve(host.settings, options.backends)) {
+      : host_(host),
+        workload_(options.workload),
+        cuda_stream_(options.cuda_stream),
+        own_probe_(std::move(own_probe)),
+        trust_(trust) {
+    for (ProviderStatus& status :
+         resolve(host.settings, options.backends, Target::current(), is_built_in, count_gpus)) {
       Provider& provider = providers_.emplace_back();
       provider.kind = status.kind;
       provider.name = status.name;
       provider.devices = status.devices;
+      provider.device = status.device;
       provider.create = status.kind == EpKind::Custom
                             ? options.backends[providers_.size() - 1].create
                             : built_in_backend(status.kind, host.machine());
@@ -118,12 +125,42 @@ class Chain {
                        joined(reasons, "; "), ")"));
   }
 
+  /// The provider of the context's GPU. Nothing else can reach that memory, so this may throw.
+  Provider& gpu_provider(const char* operation, Pick pick = {}) {
+    Provider& cuda = of_kind(EpKind::Cuda);
+    if (pick && pick != EpKind::Cuda) {
+      throw Error(ErrorCode::Unsupported,
+                  concat(operation, ": provider '", name(*pick), "' cannot reach a GPU's memory"));
+    }
+    if (pick) create_picked(cuda);
+    if (pick || (std::find(order_.begin(), order_.end(), &cuda) != order_.end() && ready(cuda)))
+      return cuda;
+    throw Error(ErrorCode::ProviderFailed,
+                concat(operation, ": no healthy provider can reach a GPU's memory (cuda is ",
+                       name(cuda.state.load()), ": ", status(cuda).reason, ")"));
+  }
+
+  /// Likewise, for data that is on `device`.
+  Provider& holder_of(Device device, const char* operation, Pick pick = {}) {
+    Provider& cuda = gpu_provider(operation, pick);
+    const Device own = cuda.backend->accelerator()->device();
+    if (device == own) return cuda;
+    throw Error(ErrorCode::Unsupported,
+                concat(operation, ": the data is on ", device.name(), ", but this context uses ",
+                       own.name(), "; a device filter chooses its GPU"));
+  }
+
   /// Marks a provider unhealthy after a fault. A forced or picked one throws.
   void condemn(Provider& provider, Pick pick, const std::string& reason) {
     if (provider.kind == EpKind::Cpu) throw Error(ErrorCode::ProviderFailed, reason);
     const std::lock_guard lock{provider.mutex};
     if (!pick) pronounce(provider, ProviderState::Unhealthy, reason);
     if (pick || is_forced()) throw_for(provider, ProviderState::Unhealthy, reason);
+  }
+
+  static bool is_created(Provider& provider) {
+    const std::lock_guard lock{provider.mutex};
+    return provider.backend != nullptr;
   }
 
   /// Whether this is a forked child, in which the provider's threads are gone.
@@ -142,8 +179,8 @@ class Chain {
 
   static ProviderStatus status(Provider& provider) {
     const std::lock_guard lock{provider.mutex};
-    return {provider.kind,   provider.name,    provider.state,
-            provider.reason, provider.devices, provider.info};
+    return {provider.kind,    provider.name, provider.state, provider.reason,
+            provider.devices, provider.info, provider.device};
   }
 
   [[noreturn]] static void throw_for(const Provider& provider, ProviderState state,
@@ -187,13 +224,17 @@ class Chain {
   Failure create(Provider& provider) const {
     if (provider.backend) return {};
     return failure_of([&] {
-      std::unique_ptr<AnyBackend> backend =
-          provider.create({bar_to_own_threads() != nullptr ? 1 : host_.pool.size()});
+      std::unique_ptr<AnyBackend> backend = provider.create(
+          {bar_to_own_threads() != nullptr ? 1 : host_.pool.size(), provider.device, cuda_stream_});
       if (!backend) throw std::runtime_error("its factory returned null");
       const BackendInfo info = backend->info();
       provider.identity = concat(provider.name, " ", info.version, "; device ", info.device,
                                  "; driver ", info.driver);
       provider.info = info;
+      for (int gpu = 0; provider.kind == EpKind::Cuda && gpu < count_gpus(); ++gpu) {
+        if (gpu == std::ssize(provider.devices))
+          provider.devices.push_back(Device::cuda(gpu).name());
+      }
       provider.backend = std::move(backend);
     });
   }
@@ -241,6 +282,7 @@ class Chain {
 
   Host& host_;
   std::string workload_;
+  void* cuda_stream_;
   OwnProbe own_probe_;
   Trust trust_;
   std::list<Provider> providers_;

@@ -36,6 +36,11 @@ class Context {
     engine_->parallel_for(count, task);
   }
 
+  /// The GPU that this context uses. It throws why there is none.
+  [[nodiscard]] Device gpu() const { return engine_->gpu(); }
+  /// Waits for the GPU work that is queued, if there is any.
+  void synchronize() const { engine_->synchronize(); }
+
   // For stemk's own use.
   explicit Context(std::shared_ptr<detail::Engine> engine, std::in_place_t /*tag*/)
       : engine_(std::move(engine)) {}

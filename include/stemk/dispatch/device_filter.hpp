@@ -5,7 +5,7 @@
 
 namespace stemk::inline STEMK_ABI::detail {
 
-struct Device {
+struct ListedDevice {
   std::string provider;
   std::string type;
 };
@@ -27,16 +27,23 @@ class DeviceFilter {
 
   [[nodiscard]] const std::string& description() const { return description_; }
 
-  [[nodiscard]] bool matches(const std::vector<Device>& devices, std::size_t index) const {
+  [[nodiscard]] bool matches(const std::vector<ListedDevice>& devices, std::size_t index) const {
     return terms_.empty() || std::any_of(terms_.begin(), terms_.end(), [&](const Term& term) {
              return term.fits(devices[index]) &&
                     (!term.number || *term.number == term.rank_of(devices, index));
            });
   }
 
+  /// Whether the number of GPUs can matter to it.
+  [[nodiscard]] bool counts_gpus() const {
+    return std::any_of(terms_.begin(), terms_.end(), [](const Term& term) {
+      return term.fits({"cuda", "gpu"});
+    });
+  }
+
   /// The filter that selects this device alone.
-  static std::string name_of(const std::vector<Device>& devices, std::size_t index) {
-    const Device& device = devices[index];
+  static std::string name_of(const std::vector<ListedDevice>& devices, std::size_t index) {
+    const ListedDevice& device = devices[index];
     return concat(device.provider == "cpu" ? "host" : device.provider, ":", device.type, ":",
                   Term{device.provider, device.type, {}}.rank_of(devices, index));
   }
@@ -47,13 +54,13 @@ class DeviceFilter {
     std::string type;
     std::optional<Index> number;
 
-    [[nodiscard]] bool fits(const Device& device) const {
+    [[nodiscard]] bool fits(const ListedDevice& device) const {
       return (provider.empty() || provider == device.provider) &&
              (type.empty() || type == device.type);
     }
-    [[nodiscard]] Index rank_of(const std::vector<Device>& devices, std::size_t index) const {
+    [[nodiscard]] Index rank_of(const std::vector<ListedDevice>& devices, std::size_t index) const {
       return std::count_if(devices.data(), devices.data() + index,
-                           [&](const Device& device) { return fits(device); });
+                           [&](const ListedDevice& device) { return fits(device); });
     }
   };
 

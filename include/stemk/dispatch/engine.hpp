@@ -28,13 +28,6 @@ class PlannedLayer {
   virtual void run(const LayerCall& call, float* scratch) = 0;
 };
 
-/// A validated call of `stemk::apply`. The pointers are null, or views of the full shape.
-struct ApplyCall : LayerCall {
-  Activation activation;
-  const View<const float>* scale;
-  int channel_axis;
-};
-
 class Engine {
  public:
   virtual ~Engine() = default;
@@ -45,6 +38,10 @@ class Engine {
   /// An unchecked strided copy on this thread, with the vector kernels.
   virtual void copy(const Shape& shape, const float* from, const Shape& from_strides, float* to,
                     const Shape& to_strides) = 0;
+  virtual void copy(const View<const float>& from, const View<float>& to) = 0;
+  virtual std::shared_ptr<float> allocate(Device device, Index count) = 0;
+  virtual Device gpu() = 0;
+  virtual void synchronize() = 0;
   virtual void attention(const AttentionCall& call) = 0;
   virtual void parallel_for(Index count, const std::function<void(Index)>& task) = 0;
   virtual void apply(const ApplyCall& call) = 0;

@@ -43,6 +43,7 @@ struct Host {
       if (std::find(names.begin(), names.end(), isa.name) - names.begin() <= settings.max_isa)
         machine.isa = isa;
     }
+    machine.has_spare_adders = processor.has_spare_adders && machine.isa.width >= 8;
     return machine;
   }
 };

@@ -57,6 +57,8 @@ struct Options {
 
   bool read_environment = true;  ///< Plug-ins should turn this off.
   ParallelFor parallel_for{};    ///< The caller's threads, in place of stemk's.
+  /// The `cudaStream_t` that all GPU work is queued on. Null is the default stream.
+  void* cuda_stream = nullptr;
 
   std::vector<NamedBackend> backends{};  ///< The caller's own, which come first in the order.
   /// A further health check of each provider but `cpu`, on a context that is forced to it.

@@ -29,6 +29,7 @@ struct ProviderStatus {
   std::string reason{};
   std::vector<std::string> devices{};  ///< Each name selects that device in a filter.
   BackendInfo info{};                  ///< Empty until it has been created.
+  int device = 0;                      ///< Which of `devices` it uses.
 };
 
 /// A setting that is not at its default.

@@ -14,10 +14,12 @@ class ResolvedLayer final : public PlannedLayer {
                 const LayerWeights& constants, Pick pick)
       : host_(host), chain_(chain), problem_(problem), pick_(pick), constants_(constants) {
     const bool is_empty = problem.input.elements() == 0 || problem.output.elements() == 0;
-    if (is_empty) pick_ = EpKind::Cpu;
+    if (is_empty && on_host()) pick_ = EpKind::Cpu;
     const double work =
         cpu::real(problem.output.elements()) * cpu::real(problem.in_per_group() * problem.taps());
-    if (pick_) {
+    if (!on_host()) {
+      order_ = {&chain.holder_of(problem.input.device(), name(problem.operation), pick)};
+    } else if (pick_) {
       order_ = {&chain.of_kind(*pick_)};
     } else if (problem.realtime || !chooser.varies(work)) {
       order_ = chooser.usual();
@@ -29,8 +31,8 @@ class ResolvedLayer final : public PlannedLayer {
 
     const Attempt& first = *current_;
     scratch_size_ = first.kernel->scratch_size();
-    if (first.provider->kind == EpKind::Cpu) {
-      // stemk's own kernels have no one to fall back to, so they need no unpacked weights.
+    if (first.provider->kind == EpKind::Cpu || !on_host()) {
+      // There is no one to fall back to, so nothing needs the unpacked weights.
       constants_ = {};
       owned_.reset();
     }
@@ -61,6 +63,7 @@ class ResolvedLayer final : public PlannedLayer {
     std::unique_ptr<LayerKernel> kernel;
   };
 
+  [[nodiscard]] bool on_host() const { return problem_.input.device().is_host(); }
   ScratchPool& scratch() { return problem_.realtime ? own_scratch_ : host_.scratch; }
 
   void run_on(const Attempt& attempt, const LayerCall& call, float* workspace) {
@@ -90,6 +93,7 @@ class ResolvedLayer final : public PlannedLayer {
 
   std::unique_ptr<LayerKernel> kernel_on(const Provider& provider) {
     if (provider.kind == EpKind::Cpu) return host_.cpu.plan(problem_, constants_);
+    if (!on_host()) return provider.backend->plan(problem_, constants_);
     if (!owned_) constants_ = owned_.emplace(host_.machine().isa, constants_).views();
     return std::make_unique<GuardedLayer>(host_, *provider.backend, problem_, constants_);
   }

@@ -38,14 +38,21 @@ inline std::vector<ProviderStatus> all_providers(const std::vector<NamedBackend>
 }
 
 /// Every provider. Those that are left `Untried` are the chain, before any health check.
+/// Counting GPUs is slow, so it is done only for a filter that needs it.
 inline std::vector<ProviderStatus> resolve(const Settings& settings,
                                            const std::vector<NamedBackend>& backends,
                                            Target target = Target::current(),
-                                           bool (*built_in)(EpKind) = is_built_in) {
+                                           bool (*built_in)(EpKind) = is_built_in,
+                                           int (*count_gpus)() = nullptr) {
   std::vector<ProviderStatus> providers = all_providers(backends, target, built_in);
-  std::vector<Device> devices;
+  std::vector<ListedDevice> devices;
   for (const ProviderStatus& provider : providers) {
-    if (provider.state == ProviderState::Untried) devices.push_back({provider.name, "cpu"});
+    if (provider.state != ProviderState::Untried) continue;
+    if (provider.kind != EpKind::Cuda) {
+      devices.push_back({provider.name, "cpu"});
+    } else if (settings.filter.counts_gpus() && count_gpus != nullptr) {
+      devices.insert(devices.end(), to_size(count_gpus()), {provider.name, "gpu"});
+    }
   }
   std::vector<std::string> device_names;
   bool any_left = false;
@@ -55,14 +62,18 @@ inline std::vector<ProviderStatus> resolve(const Settings& settings,
       provider.reason = reason;
     };
     if (provider.state == ProviderState::Untried) {
-      const std::size_t device = device_names.size();
-      device_names.push_back(DeviceFilter::name_of(devices, device));
-      provider.devices = {device_names.back()};
+      bool matches = settings.filter.description().empty();
+      for (std::size_t i = device_names.size();
+           i < devices.size() && devices[i].provider == provider.name; ++i) {
+        if (!matches) provider.device = static_cast<int>(provider.devices.size());
+        matches = matches || settings.filter.matches(devices, i);
+        provider.devices.push_back(device_names.emplace_back(DeviceFilter::name_of(devices, i)));
+      }
       if (!settings.forced.empty() && provider.name != settings.forced) {
         leave_out(ProviderState::Disabled, concat(settings.forced_by, " forces ", settings.forced));
       } else if (contains(settings.disabled, provider.name)) {
         leave_out(ProviderState::Disabled, concat("listed in ", settings.disabled_by));
-      } else if (!settings.filter.matches(devices, device)) {
+      } else if (!matches) {
         leave_out(ProviderState::Filtered,
                   concat("no device matches ", settings.filter.description()));
       }

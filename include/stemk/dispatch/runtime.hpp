@@ -50,6 +50,7 @@ class Runtime final : public Engine {
   }
 
   void gemm(const GemmCall& call, Pick pick) override {
+    if (!call.c.device().is_host()) return gemm_on_gpu(call, pick);
     const double work = cpu::real(call.c.layout().elements()) * cpu::real(call.k);
     if (call.k == 0 || (pick ? pick == EpKind::Cpu : plain_cpu_ && !chooser_.varies(work)))
       return host_.cpu.gemm(call, host_.scratch, host_.pool);
@@ -59,6 +60,29 @@ class Runtime final : public Engine {
   void copy(const Shape& shape, const float* from, const Shape& from_strides, float* to,
             const Shape& to_strides) override {
     cpu::copy_strided(host_.machine().isa, shape, from, from_strides, to, to_strides);
+  }
+
+  void copy(const View<const float>& from, const View<float>& to) override {
+    const Device device = from.device().is_host() ? to.device() : from.device();
+    if (device.is_host()) return cpu::copy_view(host_.machine(), host_.pool, from, to);
+    on_gpu(chain_.holder_of(device, "copy"), "copy", [&](Accelerator& gpu) { gpu.copy(from, to); });
+  }
+
+  std::shared_ptr<float> allocate(Device device, Index count) override {
+    std::shared_ptr<float> memory;
+    on_gpu(chain_.holder_of(device, "Buffer"), "Buffer",
+           [&](Accelerator& gpu) { memory = gpu.allocate(count); });
+    return memory;
+  }
+
+  Device gpu() override {
+    return chain_.gpu_provider("Context::gpu").backend->accelerator()->device();
+  }
+
+  void synchronize() override {
+    Provider& cuda = chain_.of_kind(EpKind::Cuda);
+    if (Chain::is_created(cuda))
+      on_gpu(cuda, "synchronize", [](Accelerator& gpu) { gpu.synchronize(); });
   }
 
   void attention(const AttentionCall& call) override {
@@ -74,6 +98,9 @@ class Runtime final : public Engine {
   }
 
   void apply(const ApplyCall& call) override {
+    if (const Device device = call.output.device(); !device.is_host())
+      return on_gpu(chain_.holder_of(device, "apply"), "apply",
+                    [&](Accelerator& gpu) { gpu.apply(call); });
     cpu::apply(host_.machine(), host_.pool,
                {call.activation, call.addend, call.scale, call.residual}, call.channel_axis,
                call.input, call.output);
@@ -99,6 +126,20 @@ class Runtime final : public Engine {
           std::shared_ptr<Engine>{new Runtime(inner, forced, Chain::Trust::Assume)}, std::in_place};
       if (!options.probe(context)) throw std::runtime_error("the caller's probe returned false");
     };
+  }
+
+  template <class Action>
+  static void on_gpu(Provider& provider, const char* operation, const Action& action) {
+    const Failure failure = failure_of([&] { action(*provider.backend->accelerator()); });
+    if (failure) Failure{failure.kind, concat(operation, ": ", failure.reason)}.rethrow();
+  }
+
+  void gemm_on_gpu(const GemmCall& call, Pick pick) {
+    chain_.serve({&chain_.holder_of(call.c.device(), "gemm", pick)}, pick, Operation::Gemm,
+                 [&](Provider& provider) -> const char* {
+                   provider.backend->gemm(call, host_.scratch, host_.pool);
+                   return nullptr;
+                 });
   }
 
   const char* gemm_on(Provider& provider, const GemmCall& call) {

@@ -11,11 +11,11 @@
 #include <thread>
 
 #include "stemk/core/error.hpp"
+#include "stemk/core/process.hpp"
 #include "stemk/dispatch/text.hpp"
 
 #ifdef _WIN32
 #include <io.h>
-#include <process.h>
 #include <sys/locking.h>
 #else
 #include <fcntl.h>
@@ -28,14 +28,6 @@
 #endif
 
 namespace stemk::inline STEMK_ABI::detail {
-
-inline Index process_id() {
-#ifdef _WIN32
-  return _getpid();
-#else
-  return getpid();
-#endif
-}
 
 inline std::filesystem::path utf8_path(const std::string& text) {
 #ifdef _WIN32

@@ -28,6 +28,8 @@ inline void apply(const Context& context, const View<const float>& input, const 
   Shape shape = input.shape();
   shape[axis] = check_activation("apply", options.activation, shape[axis]);
   check_shape({"apply", "output"}, output.shape(), shape);
+  check_device({"apply", "output"}, output, input.device());
+  check_device({"apply", "scale"}, options.scale, input.device());
   check_output({"apply", "output"}, output);
   if (!same_elements(output, input)) check_apart({"apply", "output"}, output, "input", input);
 

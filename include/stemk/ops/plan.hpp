@@ -44,9 +44,10 @@ class Plan {
   [[nodiscard]] Shape output_shape(const Shape& input_shape) const {
     return detail::planned_output_shape(state().problem, state().input_shape, input_shape);
   }
-  /// The planned output, dense and in the input's memory order.
+  /// The planned output, dense, and in the input's memory order and device.
   [[nodiscard]] Layout output_layout() const {
-    return state().is_linear() ? Layout(output_shape()) : state().problem.output;
+    return state().is_linear() ? Layout(output_shape()).on(state().problem.input.device())
+                               : state().problem.output;
   }
 
   /// The provider that the next run will use.
@@ -93,6 +94,8 @@ class Plan {
   void check(const View<const float>& input, const View<float>& output) const {
     const char* operation = name(state().problem.operation);
     detail::check_view({operation, "input"}, input);
+    detail::check_device({operation, "input"}, input, state_->problem.input.device());
+    detail::check_device({operation, "output"}, output, input.device());
     if (input.shape() == state_->input_shape) {
       detail::check_shape({operation, "output"}, output.shape(), state_->output_shape);
     } else {

@@ -41,7 +41,8 @@ View<T> row_run_of(const View<T>& view, const RowRun& run, Index index) {
     index /= view.shape()[axis];
   }
   const Index row = run.rows > 1 ? view.strides()[run.end - 1] : view.shape().back();
-  return {data, {1, view.shape().back(), run.rows}, {0, view.strides().back(), row}};
+  return {data, Layout{{1, view.shape().back(), run.rows}, {0, view.strides().back(), row}}.on(
+                    view.device())};
 }
 
 template <class Visit>

@@ -190,6 +190,7 @@ class Stream {
 
   void check_output(const View<float>& output, Index frames) const {
     detail::check_shape({operation(), "output"}, output.shape(), shape_of(frames));
+    detail::check_device({operation(), "output"}, output, {});
     detail::check_output({operation(), "output"}, output);
   }
 

@@ -28,9 +28,11 @@ class Depthwise final : public Method {
     // own.
     const double rows =
         input_elements(geometry) / real(geometry.planned[x_axis] * geometry.axes[x_axis].step());
-    const double cycles = lanes == Lanes::Channels ? vectors * (0.75 * taps + 2)
-                                                   : vectors * (taps + 2) + rows * 12 +
-                                                         real(geometry.problem.groups) * 150;
+    const bool strided = geometry.axes[x_axis].step() > 1;
+    const double cycles = lanes == Lanes::Channels
+                              ? vectors * (0.75 * taps + 2)
+                              : vectors * (taps + 2) + rows * (strided ? 50 : 12) +
+                                    real(geometry.problem.groups) * 150;
     return cycles + transfer_cycles(geometry, isa, lanes,
                                     input_elements(geometry) + output_elements(geometry));
   }

@@ -10,13 +10,20 @@ namespace stemk::inline STEMK_ABI::cpu {
 
 class Direct final : public Method {
  public:
+  /// Whether the products are bf16, with two input channels a step.
+  static bool is_narrow(Lanes lanes, const LayerProblem& problem, const Isa& isa) {
+    return problem.precision == Precision::reduced && isa.narrow.multiply != nullptr &&
+           lanes == Lanes::Channels && problem.groups == 1 && problem.in_channels() >= 16;
+  }
+
   static double estimate(Lanes lanes, const Geometry& geometry, const Machine& machine) {
     const LayerProblem& problem = geometry.problem;
     const Isa& isa = machine.isa;
     const Index filters =
         problem.out_per_group() * (problem.groups == 1 ? volume(geometry.phases) : 1);
-    const double reduction =
-        real(problem.in_per_group() * problem.taps()) / real(volume(geometry.phases));
+    const double reduction = real(problem.in_per_group() * problem.taps()) /
+                             real(volume(geometry.phases)) /
+                             (is_narrow(lanes, problem, isa) ? 2 : 1);
     const Index positions = std::min<Index>(volume(geometry.planned), 1024);
     // Below three rows, a tile is bound by its loads.
     const auto row_waste = [](Index rows) { return rows == 1 ? 2.5 : rows <= 3 ? 1.4 : 1; };
@@ -34,7 +41,7 @@ class Direct final : public Method {
               (joined ? real(length + halo) / real(length) : 1);
       if (joined)
         strips = real(volume(geometry.planned)) / real(length) * real(problem.in_channels()) *
-                 real(geometry.axes[y_axis].step()) / 4;
+                 real(geometry.axes[y_axis].step() * geometry.axes[x_axis].step()) / 4;
       strips += output_elements(geometry) / real(line) * (filters < tile_rows ? 4 : 1) /
                 real(std::min<Index>(filters, tile_rows));
     } else {
@@ -55,9 +62,13 @@ class Direct final : public Method {
 
   Direct(Lanes lanes, Tiling chosen, const Geometry& geometry, const LayerWeights& constants,
          const Machine& machine)
-      : isa_(machine.isa), depth_(geometry.problem.in_per_group()) {
+      : isa_(machine.isa),
+        narrow_(is_narrow(lanes, geometry.problem, isa_)),
+        inputs_(geometry.problem.in_per_group()),
+        depth_(ceil_div(inputs_, narrow_ ? 2 : 1)) {
     const LayerProblem& problem = geometry.problem;
     name = lanes == Lanes::Positions ? "direct along positions" : "direct along channels";
+    if (narrow_) name += " in bf16";
     tiling = std::move(chosen);
     density = real(depth_ * problem.taps());
     // Staging repays its copy where many strips of weights pass over a large tile.
@@ -67,7 +78,8 @@ class Direct final : public Method {
     // miss.
     const Index sets = 1024 / std::gcd(problem.input.strides()[1] % 1024, Index{1024});
     const bool collide = problem.taps() > 1 && depth_ > 8 * sets;
-    reads_in_place = lanes == Lanes::Channels || (few_passes && !collide && !tiling.joins_lines);
+    reads_in_place =
+        lanes == Lanes::Channels ? !narrow_ : few_passes && !collide && !tiling.joins_lines;
     if (lanes == Lanes::Channels) work_size = RowTables::size(volume(tiling.tile));
 
     const WeightReader weights{geometry, constants};
@@ -82,6 +94,14 @@ class Direct final : public Method {
         pack(parts_[part], tiling.blocks[block], weights);
       }
     }
+  }
+
+  /// Narrows the staged tile where it lies, so that every offset into it still holds.
+  void prepare(const Task& task) const override {
+    if (!narrow_) return;
+    const Index pitch = tiling.input.windows[x_axis].band_pitch;
+    isa_.narrow.join_columns({tiling.input.size / pitch, inputs_}, {task.input.data, pitch},
+                             {const_cast<float*>(task.input.data), pitch});
   }
 
   void compute(const Task& task) const override {
@@ -127,8 +147,7 @@ class Direct final : public Method {
                             : index_limit;
     // A long line is enough. Beyond it, a tile would take a few channels from each of many batch
     // items.
-    const bool by_item =
-        geometry.axes[y_axis].source == 0 && geometry.planned[x_axis] >= 16 * isa.panel;
+    const bool by_item = geometry.axes[y_axis].source == 0 && geometry.planned[x_axis] >= 256;
     const Coord tile = largest_tile(
         geometry, rules, 4 * isa.panel,
         std::min({cache / 32, share, by_item ? geometry.planned[x_axis] : share}),
@@ -153,7 +172,9 @@ class Direct final : public Method {
     rules.multiple = tile_rows;
     const Index phases = volume(geometry.phases);
     const Index reduction =
-        std::clamp<Index>(problem.in_per_group() * problem.taps() / phases, 64, depth_block);
+        std::clamp<Index>(problem.in_per_group() * problem.taps() / phases /
+                              (is_narrow(Lanes::Channels, problem, isa) ? 2 : 1),
+                          64, depth_block);
     const Index granule = isa.panel / std::gcd(isa.panel, problem.groups == 1 ? phases : 1);
     const Index most = std::max(granule, cache / 2 / reduction / phases);
     const Index widest = std::min(most, problem.out_channels);
@@ -181,7 +202,7 @@ class Direct final : public Method {
       for (Index begin = 0, end = 0; begin < block.count; begin = end) {
         end = std::min(block.count, round_up(block.first + begin + 1, group) - block.first);
         const Index input =
-            (block.first + begin) / problem.out_per_group() * depth_ - block.first_input;
+            (block.first + begin) / problem.out_per_group() * inputs_ - block.first_input;
         for (std::size_t set = 0; set < sets_.size(); ++set) {
           const Index filters = (sets_[set].count - 1) * tiling.block + end - begin;
           parts_.push_back({set, begin, end - begin, input, filters, 0, 0});
@@ -211,7 +232,7 @@ class Direct final : public Method {
   void pack(const Part& part, const ChannelBlock& block, const WeightReader& weights) {
     const PhaseSet& set = sets_[part.set];
     const Index taps = std::ssize(set.offsets);
-    const Index stride = weights.channel_stride();
+    std::vector<float> values(to_size(inputs_));
     for (Index phase = 0; phase < set.count; ++phase) {
       for (Index channel = 0; channel < part.channels; ++channel) {
         const Index filter = phase * tiling.block + channel;
@@ -221,8 +242,12 @@ class Direct final : public Method {
             packed_.data() + part.weights + filter / panel_ * panel_size(set) + filter % panel_;
         for (Index tap = 0; tap < taps; ++tap) {
           const float* from = weights.filter(out) + set.weights[to_size(phase * taps + tap)];
-          for (Index in = 0; in < depth_; ++in)
-            to[(tap * depth_ + in) * panel_] = from[in * stride];
+          for (Index in = 0; in < inputs_; ++in)
+            values[to_size(in)] = from[in * weights.channel_stride()];
+          if (narrow_)
+            isa_.narrow.join_columns({1, inputs_}, {values.data(), 0}, {values.data(), 0});
+          for (Index step = 0; step < depth_; ++step)
+            to[(tap * depth_ + step) * panel_] = values[to_size(step)];
         }
       }
     }
@@ -271,6 +296,7 @@ class Direct final : public Method {
               .a_rows = tables.input,
               .b_step = panel_,
               .c_rows = tables.output,
+              .narrow = narrow_,
               .fetch_a = task.ahead != nullptr && task.input.in_place && depth_ > 1,
               .ahead = task.ahead};
     for (std::size_t i = first_part_[task.block]; i < first_part_[task.block + 1]; ++i) {
@@ -287,7 +313,9 @@ class Direct final : public Method {
   }
 
   Isa isa_;
-  Index depth_;
+  bool narrow_;
+  Index inputs_;
+  Index depth_;      // Steps in a tap.
   Index panel_ = 0;  // Filters in a panel of packed weights.
   std::vector<PhaseSet> sets_;
   std::vector<Part> parts_;

@@ -22,6 +22,10 @@ class Gemm {
     const bool b_is_near = k_ * magnitude(b.row) <= cache / 8 && k_ * n_ <= cache / 8;
     pack_b_ = !use_dot_ && k_ > 0 && !(b_has_lanes && (m_ <= tile_rows || b_is_near));
     pack_a_ = !a_has_steps && n_ > isa_.panel && magnitude(a.column) * k_ > cache / 8;
+    // Both operands are converted, so each must be used often enough to repay that.
+    narrow_ = call.options.precision == Precision::reduced && isa_.narrow.multiply != nullptr &&
+              std::min(m_, n_) >= 64 && k_ >= 32;
+    if (narrow_) pack_a_ = pack_b_ = true;
     stage_c_ = c.column != 1 && n_ > 1;
 
     const double elements = real(m_) * real(k_) + real(k_) * real(n_) + real(m_) * real(n_);
@@ -87,7 +91,7 @@ class Gemm {
 
   void choose_blocks(Index most_lanes) {
     lanes_ = even_piece(n_, most_lanes, isa_.panel);
-    if (pack_a_ || stage_c_) rows_ = even_piece(m_, 384, tile_rows);
+    if (pack_a_ || stage_c_) rows_ = even_piece(m_, narrow_ ? 1536 : 384, tile_rows);
 
     const auto tasks = [&] { return call_.batches * ceil_div(m_, rows_) * ceil_div(n_, lanes_); };
     const auto uneven = [&] { return tasks() < Index{8} * threads_ && tasks() % threads_ != 0; };
@@ -117,6 +121,7 @@ class Gemm {
               .tap_count = 1};
     p.alpha = k_ > 0 ? call_.options.alpha : 1;
     p.beta = call_.options.beta;
+    p.narrow = narrow_;
     p.fetch_a = far_ && !pack_a_ && a.column == 1;
     const Matrix<float> corner = c.from(row, lane);
     const Matrix<float> sums =
@@ -133,6 +138,7 @@ class Gemm {
       p.depth = std::min(depth_, k_ - step);
       set_a(p, a.from(row, step), scratch);
       set_b(p, b.from(step, lane), scratch + packed_a_size_);
+      if (narrow_) p.depth = ceil_div(p.depth, 2);
       if (fetch_b_) {
         const bool last = step + depth_ >= k_;
         ahead.weights.aim(block_of(b, last ? 0 : step + depth_, last ? lane + lanes_ : lane),
@@ -160,7 +166,11 @@ class Gemm {
   void set_a(Product& p, Matrix<const float> a, float* packed) const {
     if (pack_a_) {
       const Index pitch = spread_pitch(depth_);
-      copy_matrix(isa_, p.rows, p.depth, a, {packed, pitch, 1});
+      if (!narrow_ || a.column != 1) {
+        copy_matrix(isa_, p.rows, p.depth, a, {packed, pitch, 1});
+        a = {packed, pitch, 1};
+      }
+      if (narrow_) isa_.narrow.join_columns({p.rows, p.depth}, {a.data, a.row}, {packed, pitch});
       a = {packed, pitch, 1};
     }
     p.a = a.data;
@@ -171,6 +181,8 @@ class Gemm {
 
   void set_b(Product& p, Matrix<const float> b, float* packed) const {
     if (pack_b_) pack_panels(isa_, b, p.depth, p.lanes, packed);
+    for (Index lane = 0; narrow_ && lane < p.lanes; lane += isa_.panel)
+      isa_.narrow.join_rows({p.depth, isa_.panel}, {packed + lane * p.depth, isa_.panel});
     p.b = pack_b_ ? packed : b.data;
     p.b_step = pack_b_ ? isa_.panel : b.row;
     p.b_panel = use_dot_ ? b.column : pack_b_ ? p.depth * isa_.panel : isa_.panel;
@@ -183,6 +195,7 @@ class Gemm {
   Index k_;
   bool flipped_ = false;
   bool use_dot_ = false;
+  bool narrow_ = false;
   bool pack_a_ = false;
   bool pack_b_ = false;
   bool fetch_b_ = false;

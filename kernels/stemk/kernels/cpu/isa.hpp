@@ -34,6 +34,22 @@ struct Tap {
   Index b = 0;
 };
 
+/// What was learnt in bringing a row to a mean magnitude of about 1.
+struct RowBalance {
+  float scale;          ///< The power of two that it was divided by.
+  float pair_products;  ///< The sum of the products of its pairs of steps.
+  bool is_even;         ///< Its energy is spread widely enough for it to be paired.
+};
+
+/// What turns a product of balanced operands into the true one. Its lanes are whole vectors, in
+/// panels of `Isa::paired_panel`. It has one tap of an even depth, `a_rows` and a bias.
+struct Balance {
+  bool paired;
+  const RowBalance* rows;
+  const float* scales;  ///< For each lane, as in `RowBalance`.
+  const float* pair_products;
+};
+
 /// `c[row][lane] = alpha * sum(a[row][tap][step] * b[tap][step][lane]) + beta * c + bias`.
 /// Values of `a` are broadcast and may lie anywhere. Lanes of `b` and `c` are loaded as vectors.
 struct Product {
@@ -61,6 +77,8 @@ struct Product {
   float beta = 0;
   const float* row_bias = nullptr;  ///< A bias needs `alpha = 1` and `beta = 0`.
   const float* lane_bias = nullptr;
+  const Balance* balance = nullptr;
+  bool narrow = false;  ///< Each float of `a` and `b` holds two steps, as bf16.
 
   bool fetch_a = false;  ///< Whether to prefetch rows of `a`, which are contiguous and not cached.
   Lookaheads* ahead = nullptr;
@@ -82,6 +100,7 @@ struct Slab {
   const float* b = nullptr;
   Index b_step = 0;
   Index b_panel = 0;
+  Index b_ahead = 0;  ///< How far beyond each step of `b` to prefetch.
   float* c = nullptr;
   const Index* c_rows = nullptr;
   const float* row_bias = nullptr;
@@ -89,10 +108,13 @@ struct Slab {
   const Index* addend_rows = nullptr;  ///< Null if one row serves all.
   float alpha = 1;
   float beta = 1;
-  // One segment is prefetched every `chunk` steps, until none is left.
+  const Balance* balance = nullptr;
+  const RowBalance* row_balances = nullptr;
+  // `burst` segments are prefetched every `chunk` steps, until none is left.
   const float* const* segment = nullptr;
   const float* const* segments_end = nullptr;
   Index chunk = 0;
+  Index burst = 0;
 
   void set_rows(Index count, const float* data, Index step, const Index* offsets) {
     rows = count;
@@ -146,13 +168,30 @@ struct Pass {
   Plane<float> to;
 };
 
+/// Kernels on floats that each hold two bf16 values, the first in the low half.
+struct Narrow {
+  void (*multiply)(Slab&);
+  /// Joins neighbours along each row. An odd length ends with a zero.
+  void (*join_columns)(Extent, Plane<const float> from, Plane<float> to);
+  /// Joins neighbouring rows of whole vectors, in place. An odd count ends with zeros.
+  void (*join_rows)(Extent, Plane<float>);
+};
+
 /// The kernels of one instruction set.
 struct Isa {
   const char* name;
-  Index width;  ///< Lanes in a vector.
-  Index panel;  ///< Lanes in a full register tile.
+  Index width;        ///< Lanes in a vector.
+  Index panel;        ///< Lanes in a full register tile.
+  Index paired_rows;  ///< The tile of a balanced product.
+  Index paired_panel;
 
   void (*multiply)(Slab&);
+  void (*multiply_balanced)(Slab&);
+  /// Writes `from * factors`, balanced. The depth is whole pairs of vectors.
+  RowBalance (*balance_row)(const float* from, const float* factors, float* to, Index depth);
+  /// Likewise for each column, into a panel. Returns whether all of them are even.
+  bool (*balance_panel)(Extent, Plane<const float> from, const float* factors, float* to,
+                        float* scales, float* pair_products);
   /// A product where `a` too is a vector of lanes. It needs both row tables, a depth of 1 and
   /// a bias. With `b_step = 1`, `b` and the bias have a value for each lane, and are padded to
   /// whole vectors. With `b_step = 0`, one vector of each serves all lanes.
@@ -173,6 +212,8 @@ struct Isa {
   float (*peak_of)(float* scores, Index length, float least);
   /// Replaces each score by `e^(score - peak)`, and returns their sum.
   float (*weigh)(float* scores, Index length, float peak);
+
+  Narrow narrow;  ///< Null where the processor has no bf16 dot products.
 };
 
 }

@@ -11,6 +11,14 @@
 #define STEMK_FOR_EACH_ISA "stemk/kernels/cpu/vector/all.inc"
 #include "stemk/kernels/simd/for_each_isa.inc"
 
+#ifdef STEMK_HAS_BF16
+STEMK_TARGET_BEGIN(STEMK_AVX512_FEATURES)
+namespace stemk::inline STEMK_ABI::cpu::avx512 {
+#include "stemk/kernels/cpu/vector/narrow.inc"
+}
+STEMK_TARGET_END
+#endif
+
 namespace stemk::inline STEMK_ABI::cpu {
 
 #if defined(__OPTIMIZE__) || (defined(_MSC_VER) && !defined(_DEBUG))
@@ -25,6 +33,9 @@ inline std::vector<Isa> runnable_isas([[maybe_unused]] const Processor& processo
 #if defined(STEMK_X86_64)
   if (processor.has_avx2) isas.push_back(avx2::table("avx2"));
   if (processor.has_avx512) isas.push_back(avx512::table("avx512"));
+#ifdef STEMK_HAS_BF16
+  if (processor.has_fast_bf16) isas.back().narrow = avx512::narrow_table();
+#endif
 #elif defined(STEMK_AARCH64)
   isas.push_back(neon::table("neon"));
 #endif

@@ -219,8 +219,9 @@ class TiledLayer final : public LayerKernel {
     void run_block(std::size_t index) {
       const ChannelBlock& block = tiling_.blocks[index];
       const Tensor<float>& output = run_.output;
+      const Index lanes = tiling_.lanes == Lanes::Channels ? block.count : task_.extent[x_axis];
       if (run_.output_in_place && whole_granules_ &&
-          (!tiling_.whole_vectors || block.count % isa_.width == 0)) {
+          (!tiling_.whole_vectors || lanes % isa_.width == 0)) {
         return compute(index, {output.data + block.first * output.channel +
                                    offset_of(output_.start, output.stride),
                                output.channel, output.stride, true});

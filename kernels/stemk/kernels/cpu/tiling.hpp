@@ -29,7 +29,7 @@ struct TileRules {
   Coord padded_last_offset{};
   /// Lanes run on through the halo from one line to the next, and the output has gaps to match.
   bool joins_lines = false;
-  bool whole_vectors = false;  ///< Channels are read and written in whole vectors.
+  bool whole_vectors = false;  ///< Lanes are read and written in whole vectors.
 };
 
 struct Tiling : TileRules {
@@ -158,7 +158,11 @@ inline Index block_size(const Geometry& geometry, const Coord& tile, Index most,
   const Index whole = geometry.problem.groups > 1 && most < group ? group : channels;
   const Index pieces =
       round_up(ceil_div(whole, std::max(most / granule, Index{1}) * granule), multiple);
-  return std::min(whole, round_up(ceil_div(whole, pieces), granule));
+  Index size = std::min(whole, round_up(ceil_div(whole, pieces), granule));
+  // A short last block still computes all the lanes between its phases.
+  while (volume(geometry.phases) > 1 && size > granule && round_up(whole, size) - whole > whole / 8)
+    size = (size - 1) / granule * granule;
+  return size;
 }
 
 inline Tiling make_tiling(const Geometry& geometry, const TileRules& rules, const Coord& tile,

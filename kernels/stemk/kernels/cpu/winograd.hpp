@@ -62,7 +62,7 @@ class Winograd final : public Method {
           return input_frame(geometry, rules, t, sizes.channels, isa).size +
                      sizes.rows(t) * sizes.points * sizes.depth +
                      footprint(t, std::min(channels, 2 * granule)) <=
-                 cache * 3 / 4;
+                 cache * 7 / 8;
         });
     Index most = granule;
     while (most < channels &&

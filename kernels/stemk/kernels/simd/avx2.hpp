@@ -50,6 +50,10 @@ STEMK_INLINE void store(float* p, Vec a, Mask m) {
 }
 
 STEMK_INLINE Vec fma(Vec a, Vec b, Vec c) { return {_mm256_fmadd_ps(a.v, b.v, c.v)}; }
+STEMK_INLINE Vec pinned(Vec a) {
+  STEMK_ASM("" : "+x"(a.v));
+  return a;
+}
 
 STEMK_INLINE Vec if_less(Vec a, Vec b, Vec x, Vec y) {
   return {_mm256_blendv_ps(y.v, x.v, _mm256_cmp_ps(a.v, b.v, _CMP_LT_OQ))};

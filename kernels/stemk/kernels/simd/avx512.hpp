@@ -40,6 +40,10 @@ STEMK_INLINE __m128 quad(Vec a) {
 }
 
 STEMK_INLINE Vec fma(Vec a, Vec b, Vec c) { return {_mm512_fmadd_ps(a.v, b.v, c.v)}; }
+STEMK_INLINE Vec pinned(Vec a) {
+  STEMK_ASM("" : "+v"(a.v));
+  return a;
+}
 
 STEMK_INLINE Vec if_less(Vec a, Vec b, Vec x, Vec y) {
   return {_mm512_mask_blend_ps(_mm512_cmp_ps_mask(a.v, b.v, _CMP_LT_OQ), y.v, x.v)};
@@ -77,6 +81,29 @@ STEMK_INLINE Vec zip_low(Vec a, Vec b) { return {_mm512_maskz_unpacklo_ps(all, a
 STEMK_INLINE Vec zip_high(Vec a, Vec b) { return {_mm512_maskz_unpackhi_ps(all, a.v, b.v)}; }
 STEMK_INLINE Vec evens(Vec a, Vec b) { return {_mm512_maskz_shuffle_ps(all, a.v, b.v, 0x88)}; }
 STEMK_INLINE Vec odds(Vec a, Vec b) { return {_mm512_maskz_shuffle_ps(all, a.v, b.v, 0xdd)}; }
+
+#if defined(__GNUC__) || defined(__clang__)
+#define STEMK_HAS_BF16 1
+// AVX512_BF16, as assembly, so that the other kernels need no second compilation for it.
+
+/// `c` plus the two products of the bf16 halves of each lane.
+STEMK_INLINE Vec dot_halves(Vec a, Vec b, Vec c) {
+  asm("vdpbf16ps {%2, %1, %0|%0, %1, %2}" : "+v"(c.v) : "v"(a.v), "v"(b.v));
+  return c;
+}
+/// The values of `a` and then of `b`, rounded to bf16.
+STEMK_INLINE Vec narrowed(Vec a, Vec b) {
+  asm("vcvtne2ps2bf16 {%0, %1, %0|%0, %1, %0}" : "+v"(a.v) : "v"(b.v));
+  return a;
+}
+/// Each lane of `a` and of `b` as the two halves of that lane.
+STEMK_INLINE Vec narrowed_lanewise(Vec a, Vec b) {
+  const __m512i low = _mm512_setr_epi32(0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23);
+  const __m512i high = _mm512_add_epi32(low, _mm512_set1_epi32(8));
+  return narrowed({_mm512_permutex2var_ps(a.v, low, b.v)},
+                  {_mm512_permutex2var_ps(a.v, high, b.v)});
+}
+#endif
 
 }
 STEMK_TARGET_END

@@ -52,6 +52,10 @@ STEMK_INLINE void store(float* p, Vec a, Mask m) {
 /// `a * b + c`, with one rounding where the ISA has that.
 STEMK_INLINE Vec fma(Vec a, Vec b, Vec c) { return a * b + c; }
 
+/// `a`, for a loop with no register to spare. The compiler keeps such values in registers, and
+/// computes them in order.
+STEMK_INLINE Vec pinned(Vec a) { return a; }
+
 /// `a < b ? x : y`. With a NaN in `a` or `b`, this and the next three may give anything.
 STEMK_INLINE Vec if_less(Vec a, Vec b, Vec x, Vec y) {
   STEMK_UNROLL

@@ -34,9 +34,11 @@
                      0, locality)
 // Hides a pointer's history, so that the compiler advances it alone and not one pointer a row.
 #define STEMK_OPAQUE(value) asm("" : "+r"(value))
+#define STEMK_ASM(...) asm volatile(__VA_ARGS__)
 #else
 #define STEMK_INLINE __forceinline
 #define STEMK_NOINLINE __declspec(noinline)
 #define STEMK_PREFETCH(floats, offset, locality) static_cast<void>(floats)
 #define STEMK_OPAQUE(value) static_cast<void>(value)
+#define STEMK_ASM(...)
 #endif

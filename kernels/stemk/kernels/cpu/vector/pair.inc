@@ -7,6 +7,11 @@ struct Pair {
 };
 
 STEMK_INLINE Pair both(float x) { return {splat(x), splat(x)}; }
+STEMK_INLINE Pair load_pair(const float* p) { return {load(p), load(p + width)}; }
+STEMK_INLINE void store_pair(float* p, Pair a) {
+  store(p, a.low);
+  store(p + width, a.high);
+}
 STEMK_INLINE Pair operator+(Pair a, Pair b) { return {a.low + b.low, a.high + b.high}; }
 STEMK_INLINE Pair operator-(Pair a, Pair b) { return {a.low - b.low, a.high - b.high}; }
 STEMK_INLINE Pair operator*(Pair a, Pair b) { return {a.low * b.low, a.high * b.high}; }
@@ -32,9 +37,7 @@ STEMK_NOINLINE void map_pairs(const void* parameters, const float* a, const floa
                               float* to, Index pairs) {
   const Function function = *static_cast<const Function*>(parameters);
   for (; pairs > 0; --pairs, a += Index{2} * width, b += b_step, to += Index{2} * width) {
-    const Pair result = function({load(a), load(a + width)}, {load(b), load(b + width)});
-    store(to, result.low);
-    store(to + width, result.high);
+    store_pair(to, function(load_pair(a), load_pair(b)));
   }
 }
 

@@ -12,10 +12,9 @@ STEMK_INLINE void reduce_row(Reduction& reduction, float* row, Index length) {
       fill_row(minus_infinity(), last, pair);
       copy_row(row + first, last, length - first);
     }
-    const Pair result = reduction.take({load(scores), load(scores + width)});
+    const Pair result = reduction.take(load_pair(scores));
     if (!Writes) continue;
-    store(scores, result.low);
-    store(scores + width, result.high);
+    store_pair(scores, result);
     if (scores == last) copy_row(last, row + first, length - first);
   }
 }
@@ -58,9 +57,5 @@ inline float peak_of(float* scores, Index length, float least) {
 inline float weigh(float* scores, Index length, float peak) {
   Weigher weigher{both(peak), both(0)};
   reduce_row<true>(weigher, scores, length);
-  float lanes[width];
-  store(lanes, weigher.total.low + weigher.total.high);
-  float total = 0;
-  for (const float lane : lanes) total += lane;
-  return total;
+  return sum_of(weigher.total.low + weigher.total.high);
 }

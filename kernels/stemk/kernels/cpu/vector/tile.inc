@@ -15,13 +15,24 @@ STEMK_INLINE void store(float* p, Vec a, bool partial, Mask mask) {
   }
 }
 
-STEMK_INLINE void prefetch_segment(const float* first) {
-  STEMK_UNROLL
-  for (Index line = 0; line < segment_floats; line += line_floats) STEMK_PREFETCH(first, line, 2);
+/// Prefetches what is due, and returns how many of `left` steps to take before the next time.
+STEMK_INLINE Index prefetch_due(Slab& s, Index left) {
+  if (s.segment == s.segments_end) return left;
+  for (Index i = 0; i < s.burst && s.segment != s.segments_end; ++i, ++s.segment) {
+    STEMK_UNROLL
+    for (Index line = 0; line < segment_floats; line += line_floats)
+      STEMK_PREFETCH(*s.segment, line, 2);
+  }
+  return left < s.chunk ? left : s.chunk;
 }
 
+/// The arithmetic of a step.
+struct Floats {
+  STEMK_INLINE static Vec step(Vec a, Vec b, Vec sum) { return fma(a, b, sum); }
+};
+
 /// `Rows` rows of `Vectors` vectors. If it is ragged, `mask` applies to the last vector.
-template <int Rows, int Vectors, bool Ragged>
+template <int Rows, int Vectors, bool Ragged, class Kind = Floats>
 struct Tile {
   Vec sum[Rows][Vectors];
   Mask mask;
@@ -34,12 +45,11 @@ struct Tile {
     }
   }
 
-  STEMK_INLINE void step(const float* a, const Index (&a_rows)[Rows], const float* b,
-                         Index b_panel) {
-    // Where `b` is rows and not packed panels, this is the next tile's.
+  STEMK_INLINE void step(const float* a, const Index (&a_rows)[Rows], const float* b, Index b_panel,
+                         Index b_ahead) {
     STEMK_UNROLL
     for (Index line = 0; line < panel && !Ragged; line += line_floats)
-      STEMK_PREFETCH(b, panel + line, 3);
+      STEMK_PREFETCH(b, b_ahead + line, 3);
     Vec right[Vectors];
     STEMK_UNROLL
     for (int v = 0; v < Vectors; ++v) {
@@ -50,7 +60,7 @@ struct Tile {
     for (int r = 0; r < Rows; ++r) {
       const Vec left = splat(a[a_rows[r]]);
       STEMK_UNROLL
-      for (int v = 0; v < Vectors; ++v) sum[r][v] = fma(left, right[v], sum[r][v]);
+      for (int v = 0; v < Vectors; ++v) sum[r][v] = Kind::step(left, right[v], sum[r][v]);
     }
   }
 
@@ -64,14 +74,10 @@ struct Tile {
       const float* in_b = b + tap->b;
       Index left = s.depth;
       do {
-        Index steps = left;
-        if (s.segment != s.segments_end) {
-          prefetch_segment(*s.segment++);
-          steps = left < s.chunk ? left : s.chunk;
-        }
+        Index steps = prefetch_due(s, left);
         left -= steps;
         do {
-          step(in_a, a_rows, in_b, s.b_panel);
+          step(in_a, a_rows, in_b, s.b_panel, s.b_ahead);
           in_a += s.a_step;
           in_b += s.b_step;
           STEMK_OPAQUE(in_a);
@@ -105,7 +111,7 @@ struct Tile {
     STEMK_UNROLL
     for (int r = 0; r < Rows; ++r) {
       STEMK_UNROLL
-      for (Index line = 0; line < panel; line += line_floats)
+      for (Index line = 0; line < Index{Vectors} * width; line += line_floats)
         STEMK_PREFETCH(c + rows[r], line + line_floats - 1, 3);
     }
   }
@@ -123,7 +129,7 @@ struct Tile {
 };
 
 /// Covers a rectangle of a slab with tiles, strip by strip. Ragged tiles are one column of them.
-template <int Rows, int Vectors, bool Ragged>
+template <int Rows, int Vectors, bool Ragged, class Kind>
 STEMK_NOINLINE void tiles(Slab& s, Index first_row, Index end_row, Index first_lane,
                           Index end_lane) {
   const Index same_row[Rows] = {};
@@ -138,7 +144,7 @@ STEMK_NOINLINE void tiles(Slab& s, Index first_row, Index end_row, Index first_l
     const float* b = first_b;
     for (Index lane = first_lane; lane < end_lane;
          lane += Index{Vectors} * width, b += Vectors / panel_vectors * s.b_panel) {
-      Tile<Rows, Vectors, Ragged> tile;
+      Tile<Rows, Vectors, Ragged, Kind> tile;
       tile.mask = mask;
       if (s.addend == s.c) tile.expect(s.c + lane, c_rows);
       tile.start(bias);
@@ -152,31 +158,37 @@ STEMK_NOINLINE void tiles(Slab& s, Index first_row, Index end_row, Index first_l
   }
 }
 
-template <int Rows, int Vectors = panel_vectors>
+template <int Rows, class Kind, int Vectors = panel_vectors>
 STEMK_INLINE void ragged_tiles(Slab& s, Index first_row, Index end_row, Index lane) {
   if constexpr (Vectors > 1) {
     if (s.lanes - lane <= Index{Vectors - 1} * width)
-      return ragged_tiles<Rows, Vectors - 1>(s, first_row, end_row, lane);
+      return ragged_tiles<Rows, Kind, Vectors - 1>(s, first_row, end_row, lane);
   }
-  tiles<Rows, Vectors, true>(s, first_row, end_row, lane, s.lanes);
+  tiles<Rows, Vectors, true, Kind>(s, first_row, end_row, lane, s.lanes);
 }
 
-/// Covers rows in strips of `Rows`, or in one strip if they are fewer.
-template <int Rows>
-STEMK_INLINE void strips(Slab& s, Index first_row, Index end_row) {
-  if constexpr (Rows > 1) {
-    if (end_row - first_row < Rows) return strips<Rows - 1>(s, first_row, end_row);
-  }
+/// Covers rows in strips of `Rows`.
+template <int Rows, class Kind>
+STEMK_INLINE void whole_strips(Slab& s, Index first_row, Index end_row) {
   Index lane = 0;
   // One or two rows need wider tiles to have enough independent sums.
   if constexpr (Rows <= 2) {
     constexpr int wide = Rows == 1 ? 8 : 2 * panel_vectors;
     lane = s.lanes - s.lanes % (Index{wide} * width);
-    if (lane > 0) tiles<Rows, wide, false>(s, first_row, end_row, 0, lane);
+    if (lane > 0) tiles<Rows, wide, false, Kind>(s, first_row, end_row, 0, lane);
   }
   const Index whole = s.lanes - s.lanes % panel;
-  if (lane < whole) tiles<Rows, panel_vectors, false>(s, first_row, end_row, lane, whole);
-  if (whole < s.lanes) ragged_tiles<Rows>(s, first_row, end_row, whole);
+  if (lane < whole) tiles<Rows, panel_vectors, false, Kind>(s, first_row, end_row, lane, whole);
+  if (whole < s.lanes) ragged_tiles<Rows, Kind>(s, first_row, end_row, whole);
+}
+
+/// Likewise, or in one strip if the rows are fewer.
+template <int Rows>
+STEMK_INLINE void strips(Slab& s, Index first_row, Index end_row) {
+  if constexpr (Rows > 1) {
+    if (end_row - first_row < Rows) return strips<Rows - 1>(s, first_row, end_row);
+  }
+  whole_strips<Rows, Floats>(s, first_row, end_row);
 }
 
 inline void multiply(Slab& s) {
@@ -186,7 +198,7 @@ inline void multiply(Slab& s) {
                           ? rest + tile_rows
                           : 0;
   const Index full = s.rows - (split != 0 ? split : rest);
-  if (full > 0) strips<tile_rows>(s, 0, full);
+  if (full > 0) whole_strips<tile_rows, Floats>(s, 0, full);
   for (Index row = full, end = split != 0 ? full + split / 2 : s.rows; row < s.rows;
        row = end, end = s.rows) {
     strips<tile_rows - 1>(s, row, end);

@@ -1,0 +1,313 @@
+// Two imaginary GPUs, behind the calls that stemk makes to the driver, cuBLAS and cuDNN. It follows
+// NVIDIA's manuals, and so checks stemk's own logic, but not what the real libraries do.
+#include <cublas_v2.h>
+#include <cuda.h>
+#include <cudnn.h>
+
+#include <cstring>
+#include <stemk/kernels/cuda/pass.hpp>
+
+#include "simulator.hpp"
+#include "support/reference.hpp"
+
+using test::Index;
+using test::Shape;
+
+namespace {
+
+test::Simulator state;
+thread_local int contexts_pushed = 0;
+
+/// A GPU's addresses are unmapped on the host, so that a stray access from either side crashes.
+template <class T>
+T* across(T* pointer) {
+  if (pointer == nullptr) return nullptr;
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  return reinterpret_cast<T*>(reinterpret_cast<std::uintptr_t>(pointer) ^ std::uintptr_t{1} << 46);
+}
+
+// NOLINTNEXTLINE(performance-no-int-to-ptr)
+float* floats_at(CUdeviceptr address) { return across(reinterpret_cast<float*>(address)); }
+
+CUresult queue_on(CUstream stream) {
+  if (stream != state.stream) ++state.on_other_streams;
+  if (contexts_pushed == 0) return CUDA_ERROR_INVALID_CONTEXT;
+  return state.is_lost ? CUDA_ERROR_ILLEGAL_ADDRESS : CUDA_SUCCESS;
+}
+
+CUresult transfer(void* to, const void* from, std::size_t bytes, CUstream stream) {
+  ++state.slow_calls;
+  std::memcpy(to, from, bytes);
+  return queue_on(stream);
+}
+
+Shape shape_of(const int* sizes, int count) {
+  Shape shape;
+  for (int i = 0; i < count; ++i) shape.push_back(sizes[i]);
+  return shape;
+}
+
+test::Layout layout_of(cudnnTensorFormat_t format, int rank, const int* sizes) {
+  const Shape shape = shape_of(sizes, rank);
+  return format == CUDNN_TENSOR_NHWC ? test::Layout::channels_last(shape) : shape;
+}
+
+template <class T>
+cudnnStatus_t make(T** object) {
+  *object = new T{};
+  return CUDNN_STATUS_SUCCESS;
+}
+
+template <class T>
+cudnnStatus_t destroy(T* object) {
+  delete object;
+  return CUDNN_STATUS_SUCCESS;
+}
+
+template <class Field, class Value>
+cudnnStatus_t set(Field& field, const Value& value) {
+  field = value;
+  return CUDNN_STATUS_SUCCESS;
+}
+
+}
+
+// The names and types below are NVIDIA's.
+// NOLINTBEGIN(readability-identifier-naming,readability-inconsistent-declaration-parameter-name,readability-named-parameter,readability-non-const-parameter)
+struct cudnnContext {
+  CUstream stream;
+};
+struct cudnnTensorStruct {
+  test::Layout layout;
+};
+struct cudnnFilterStruct {
+  test::Layout layout;
+};
+struct cudnnConvolutionStruct {
+  stemk::ConvTransposeOptions options;
+  cudnnMathType_t math;
+};
+
+namespace {
+
+cudnnStatus_t convolve(bool backward, cudnnHandle_t handle,
+                       const cudnnConvolutionStruct& convolution, const test::View<>& weights,
+                       const test::View<>& from, const test::View<float>& to) {
+  if (queue_on(handle->stream) != CUDA_SUCCESS) return CUDNN_STATUS_EXECUTION_FAILED;
+  if (convolution.math != CUDNN_FMA_MATH) ++state.in_tf32;
+  stemk::ConvTransposeOptions options = convolution.options;
+  const Shape& longer = backward ? to.shape() : from.shape();
+  for (int i = 0; i + 2 < to.rank(); ++i) {
+    const Index room = longer[2 + i] + 2 * options.padding[i] -
+                       (weights.shape()[2 + i] - 1) * options.dilation[i] - 1;
+    if (room < 0 || room / options.stride[i] + 1 != (backward ? from.shape() : to.shape())[2 + i])
+      return CUDNN_STATUS_BAD_PARAM;
+    options.padding.push_back(options.padding[i]);
+    options.output_padding.push_back(backward ? room % options.stride[i] : 0);
+  }
+  const test::Expected result = test::reference_conv(backward, from, weights, {}, options);
+  if (result.shape != to.shape()) return CUDNN_STATUS_BAD_PARAM;
+  std::size_t i = 0;
+  test::for_each_place(to.shape(), [&](const Shape& place) {
+    test::at(to, place) = static_cast<float>(result.values[i++]);
+  });
+  return CUDNN_STATUS_SUCCESS;
+}
+
+test::View<float> view_of(const void* data, const test::Layout& layout) {
+  return {across(static_cast<float*>(const_cast<void*>(data))), layout};
+}
+
+}
+
+extern "C" {
+
+test::Simulator* stemk_simulator() { return &state; }
+
+CUresult cuInit(unsigned) { return CUDA_SUCCESS; }
+CUresult cuGetErrorString(CUresult, const char** text) { return *text = "simulated", CUDA_SUCCESS; }
+CUresult cuDriverGetVersion(int* version) { return *version = CUDA_VERSION, CUDA_SUCCESS; }
+CUresult cuDeviceGetCount(int* count) { return *count = 2, CUDA_SUCCESS; }
+CUresult cuDeviceGet(CUdevice* device, int index) { return *device = index, CUDA_SUCCESS; }
+CUresult cuDeviceGetName(char* name, int size, CUdevice) {
+  return std::strncpy(name, "Simulated GPU", static_cast<std::size_t>(size)), CUDA_SUCCESS;
+}
+CUresult cuDeviceGetUuid(CUuuid* uuid, CUdevice device) {
+  return uuid->bytes[0] = static_cast<char>(device), CUDA_SUCCESS;
+}
+CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute which, CUdevice) {
+  return *value = which == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR ? 9 : 0, CUDA_SUCCESS;
+}
+CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice) {
+  return ++state.live_objects, *context = reinterpret_cast<CUcontext>(&state), CUDA_SUCCESS;
+}
+CUresult cuDevicePrimaryCtxRelease(CUdevice) { return --state.live_objects, CUDA_SUCCESS; }
+CUresult cuCtxPushCurrent(CUcontext) { return ++contexts_pushed, CUDA_SUCCESS; }
+CUresult cuCtxPopCurrent(CUcontext*) { return --contexts_pushed, CUDA_SUCCESS; }
+
+CUresult cuMemAlloc(CUdeviceptr* address, std::size_t bytes) {
+  if (state.is_full) return CUDA_ERROR_OUT_OF_MEMORY;
+  ++state.slow_calls;
+  ++state.live_objects;
+  *address = reinterpret_cast<CUdeviceptr>(across(std::memset(::operator new(bytes), 0xff, bytes)));
+  return CUDA_SUCCESS;
+}
+CUresult cuMemFree(CUdeviceptr address) {
+  return --state.live_objects, ::operator delete(floats_at(address)), CUDA_SUCCESS;
+}
+CUresult cuMemAllocHost(void** memory, std::size_t bytes) {
+  return *memory = ::operator new(bytes), CUDA_SUCCESS;
+}
+CUresult cuMemFreeHost(void* memory) { return ::operator delete(memory), CUDA_SUCCESS; }
+CUresult cuMemsetD32Async(CUdeviceptr address, unsigned bits, std::size_t count, CUstream stream) {
+  std::fill_n(floats_at(address), count, std::bit_cast<float>(bits));
+  return queue_on(stream);
+}
+CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void* from, std::size_t bytes, CUstream stream) {
+  return transfer(floats_at(to), from, bytes, stream);
+}
+CUresult cuMemcpyDtoHAsync(void* to, CUdeviceptr from, std::size_t bytes, CUstream stream) {
+  return transfer(to, floats_at(from), bytes, stream);
+}
+CUresult cuStreamSynchronize(CUstream stream) { return ++state.slow_calls, queue_on(stream); }
+
+CUresult cuModuleLoadData(CUmodule*, const void* code) {
+  return std::memcmp(code, "\177ELF", 4) == 0 ? CUDA_SUCCESS : CUDA_ERROR_INVALID_IMAGE;
+}
+CUresult cuModuleUnload(CUmodule) { return CUDA_SUCCESS; }
+CUresult cuModuleGetFunction(CUfunction*, CUmodule, const char*) { return CUDA_SUCCESS; }
+CUresult cuLaunchKernel(CUfunction, unsigned blocks, unsigned, unsigned, unsigned threads, unsigned,
+                        unsigned, unsigned, CUstream stream, void** arguments, void**) {
+  stemk::cuda::Pass pass = *static_cast<stemk::cuda::Pass*>(arguments[0]);
+  pass.output = across(pass.output);
+  for (stemk::cuda::Operand& term : pass.terms) term.data = across(term.data);
+  const long long all = 1LL * blocks * threads;
+  for (long long thread = 0; thread < all; ++thread) stemk::cuda::do_share(pass, thread, all);
+  return queue_on(stream);
+}
+
+const char* cublasGetStatusString(cublasStatus_t) { return "simulated"; }
+cublasStatus_t cublasCreate(cublasHandle_t* handle) {
+  return *handle = reinterpret_cast<cublasHandle_t>(new CUstream{}), CUBLAS_STATUS_SUCCESS;
+}
+cublasStatus_t cublasDestroy(cublasHandle_t handle) {
+  return delete reinterpret_cast<CUstream*>(handle), CUBLAS_STATUS_SUCCESS;
+}
+cublasStatus_t cublasGetVersion(cublasHandle_t, int* version) {
+  return *version = 1, CUBLAS_STATUS_SUCCESS;
+}
+cublasStatus_t cublasSetStream(cublasHandle_t handle, cudaStream_t stream) {
+  return *reinterpret_cast<CUstream*>(handle) = stream, CUBLAS_STATUS_SUCCESS;
+}
+cublasStatus_t cublasSetWorkspace(cublasHandle_t, void*, std::size_t) {
+  return CUBLAS_STATUS_SUCCESS;
+}
+cublasStatus_t cublasGemmStridedBatchedEx_64(cublasHandle_t handle, cublasOperation_t op_a,
+                                             cublasOperation_t op_b, Index m, Index n, Index k,
+                                             const void* alpha, const void* a, cudaDataType,
+                                             Index lda, long long a_item, const void* b,
+                                             cudaDataType, Index ldb, long long b_item,
+                                             const void* beta, void* c, cudaDataType, Index ldc,
+                                             long long c_item, Index items,
+                                             cublasComputeType_t type, cublasGemmAlgo_t) {
+  if (lda < (op_a == CUBLAS_OP_N ? m : k) || ldb < (op_b == CUBLAS_OP_N ? k : n) || ldc < m)
+    return CUBLAS_STATUS_INVALID_VALUE;
+  if (queue_on(*reinterpret_cast<CUstream*>(handle)) != CUDA_SUCCESS)
+    return CUBLAS_STATUS_EXECUTION_FAILED;
+  if (type != CUBLAS_COMPUTE_32F_PEDANTIC) ++state.in_tf32;
+  const auto matrices = [&](const void* data, cublasOperation_t op, Index rows, Index columns,
+                            Index pitch, Index item) {
+    return view_of(data, {{items, rows, columns},
+                          op == CUBLAS_OP_N ? Shape{item, 1, pitch} : Shape{item, pitch, 1}});
+  };
+  const test::View<float> to = matrices(c, CUBLAS_OP_N, m, n, ldc, c_item);
+  const test::Expected result = test::reference_gemm(
+      matrices(a, op_a, m, k, lda, a_item), matrices(b, op_b, k, n, ldb, b_item), to,
+      {*static_cast<const float*>(alpha), *static_cast<const float*>(beta)});
+  std::size_t i = 0;
+  test::for_each_place(to.shape(), [&](const Shape& place) {
+    test::at(to, place) = static_cast<float>(result.values[i++]);
+  });
+  return CUBLAS_STATUS_SUCCESS;
+}
+
+const char* cudnnGetErrorString(cudnnStatus_t) { return "simulated"; }
+std::size_t cudnnGetVersion() { return 1; }
+cudnnStatus_t cudnnCreate(cudnnHandle_t* handle) { return make(handle); }
+cudnnStatus_t cudnnDestroy(cudnnHandle_t handle) { return destroy(handle); }
+cudnnStatus_t cudnnSetStream(cudnnHandle_t handle, cudaStream_t stream) {
+  return set(handle->stream, stream);
+}
+cudnnStatus_t cudnnCreateTensorDescriptor(cudnnTensorDescriptor_t* tensor) { return make(tensor); }
+cudnnStatus_t cudnnDestroyTensorDescriptor(cudnnTensorDescriptor_t tensor) {
+  return destroy(tensor);
+}
+cudnnStatus_t cudnnCreateFilterDescriptor(cudnnFilterDescriptor_t* filter) { return make(filter); }
+cudnnStatus_t cudnnDestroyFilterDescriptor(cudnnFilterDescriptor_t filter) {
+  return destroy(filter);
+}
+cudnnStatus_t cudnnCreateConvolutionDescriptor(cudnnConvolutionDescriptor_t* convolution) {
+  return make(convolution);
+}
+cudnnStatus_t cudnnDestroyConvolutionDescriptor(cudnnConvolutionDescriptor_t convolution) {
+  return destroy(convolution);
+}
+cudnnStatus_t cudnnSetTensorNdDescriptorEx(cudnnTensorDescriptor_t tensor,
+                                           cudnnTensorFormat_t format, cudnnDataType_t, int rank,
+                                           const int* sizes) {
+  return rank < 4 ? CUDNN_STATUS_BAD_PARAM : set(tensor->layout, layout_of(format, rank, sizes));
+}
+cudnnStatus_t cudnnSetFilterNdDescriptor(cudnnFilterDescriptor_t filter, cudnnDataType_t,
+                                         cudnnTensorFormat_t format, int rank, const int* sizes) {
+  return set(filter->layout, layout_of(format, rank, sizes));
+}
+cudnnStatus_t cudnnSetConvolutionNdDescriptor(cudnnConvolutionDescriptor_t convolution, int axes,
+                                              const int* pads, const int* strides,
+                                              const int* dilations, cudnnConvolutionMode_t,
+                                              cudnnDataType_t) {
+  return set(*convolution, cudnnConvolutionStruct{{shape_of(strides, axes), shape_of(pads, axes),
+                                                   shape_of(dilations, axes)},
+                                                  CUDNN_DEFAULT_MATH});
+}
+cudnnStatus_t cudnnSetConvolutionGroupCount(cudnnConvolutionDescriptor_t convolution, int groups) {
+  return set(convolution->options.groups, groups);
+}
+cudnnStatus_t cudnnSetConvolutionMathType(cudnnConvolutionDescriptor_t convolution,
+                                          cudnnMathType_t math) {
+  return set(convolution->math, math);
+}
+cudnnStatus_t cudnnGetConvolutionForwardWorkspaceSize(cudnnHandle_t, cudnnTensorDescriptor_t,
+                                                      cudnnFilterDescriptor_t,
+                                                      cudnnConvolutionDescriptor_t convolution,
+                                                      cudnnTensorDescriptor_t,
+                                                      cudnnConvolutionFwdAlgo_t algorithm,
+                                                      std::size_t* bytes) {
+  const bool refuses = algorithm != CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_GEMM &&
+                       convolution->options.dilation.back() > 1;
+  return refuses ? CUDNN_STATUS_NOT_SUPPORTED_SHAPE : set(*bytes, 100U);
+}
+cudnnStatus_t cudnnGetConvolutionBackwardDataWorkspaceSize(
+    cudnnHandle_t, cudnnFilterDescriptor_t, cudnnTensorDescriptor_t, cudnnConvolutionDescriptor_t,
+    cudnnTensorDescriptor_t, cudnnConvolutionBwdDataAlgo_t, std::size_t* bytes) {
+  return set(*bytes, 0U);
+}
+cudnnStatus_t cudnnConvolutionForward(cudnnHandle_t handle, const void*,
+                                      cudnnTensorDescriptor_t input, const void* x,
+                                      cudnnFilterDescriptor_t filter, const void* w,
+                                      cudnnConvolutionDescriptor_t convolution,
+                                      cudnnConvolutionFwdAlgo_t, void*, std::size_t, const void*,
+                                      cudnnTensorDescriptor_t output, void* y) {
+  return convolve(false, handle, *convolution, view_of(w, filter->layout),
+                  view_of(x, input->layout), view_of(y, output->layout));
+}
+cudnnStatus_t cudnnConvolutionBackwardData(cudnnHandle_t handle, const void*,
+                                           cudnnFilterDescriptor_t filter, const void* w,
+                                           cudnnTensorDescriptor_t input, const void* dy,
+                                           cudnnConvolutionDescriptor_t convolution,
+                                           cudnnConvolutionBwdDataAlgo_t, void*, std::size_t,
+                                           const void*, cudnnTensorDescriptor_t output, void* dx) {
+  return convolve(true, handle, *convolution, view_of(w, filter->layout),
+                  view_of(dy, input->layout), view_of(dx, output->layout));
+}
+}
+// NOLINTEND(readability-identifier-naming,readability-inconsistent-declaration-parameter-name,readability-named-parameter,readability-non-const-parameter)
