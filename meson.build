@@ -2,7 +2,7 @@ project('stemk', 'cpp',
   version: '0.1.0',
   license: 'MIT',
   meson_version: '>=1.0.1',
-  default_options: ['cpp_std=c++20', 'optimization=2', 'debug=false', 'warning_level=3'],
+  default_options: ['cpp_std=c++20', 'optimization=2', 'debug=false', 'warning_level=3', 'pkgconfig.relocatable=true'],
 )
 
 cpp = meson.get_compiler('cpp')
@@ -70,6 +70,7 @@ engine = static_library('stemk', 'src/stemk.cpp',
   dependencies: header_only_dep,
   override_options: ['optimization=2', 'cpp_std=c++20'],
   build_by_default: false,
+  install: not meson.is_subproject(),
 )
 compiled_dep = declare_dependency(
   compile_args: '-DSTEMK_COMPILED=1',
@@ -88,6 +89,9 @@ meson.override_dependency('stemk', stemk_dep)
 json_dep = dependency('nlohmann_json', required: features['tools'], include_type: 'system', disabler: true)
 cli11_dep = dependency('CLI11', required: features['tools'], include_type: 'system', disabler: true)
 
+if not meson.is_subproject()
+  subdir('packaging')
+endif
 subdir('tools')
 subdir('bench')
 subdir('examples/separate')

@@ -5,11 +5,15 @@
 #include <CLI/CLI.hpp>
 #include <iostream>
 
+#include "gpu_timer.hpp"
 #include "stemk_runner.hpp"
 #include "table.hpp"
 
 namespace bench {
 namespace {
+
+/// The column for the CUDA provider on data that stays on the GPU.
+constexpr std::string_view resident = "resident";
 
 struct Request {
   std::vector<std::string> lists{"htdemucs"};
@@ -44,12 +48,13 @@ class Session final : public benchmark::BenchmarkReporter {
     if (providers_.empty()) {
       providers_ = stemk::Context{{.threads = request.threads}}.chain();
       std::reverse(providers_.begin(), providers_.end());
+      if (providers_.back() == "cuda") providers_.emplace_back(resident);
       providers_.emplace_back("auto");
     }
     if (request.remember) remember_winners();
     for (const std::string& provider : providers_) {
-      contexts_.emplace_back(
-          stemk::Options{.threads = request.threads, .force = provider == "auto" ? "" : provider});
+      const std::string forced = provider == "auto" ? "" : provider == resident ? "cuda" : provider;
+      contexts_.emplace_back(stemk::Options{.threads = request.threads, .force = forced});
     }
     peak_ = measure_peak(contexts_[0].isa(), contexts_[0].threads());
     for (List& list : lists_) {
@@ -101,6 +106,10 @@ class Session final : public benchmark::BenchmarkReporter {
     }
   }
 
+  [[nodiscard]] bool is_on_gpu(std::size_t column) const {
+    return providers_[column] == "cuda" || providers_[column] == resident;
+  }
+
   void add_benchmarks(const List& list, Row& row) {
     row.cells.resize(providers_.size());
     ++layers_;
@@ -109,11 +118,11 @@ class Session final : public benchmark::BenchmarkReporter {
           list.name, "/", layers_, "/", row.layer.description(), "/", providers_[column]);
       if (!cells_.emplace(name, &row.cells[column]).second)
         throw std::runtime_error("'" + providers_[column] + "' is given twice");
-      benchmark::RegisterBenchmark(name.c_str(),
-                                   [this, &row, column, number = layers_](benchmark::State& state) {
-                                     time(state, row, column, number);
-                                   })
-          ->UseRealTime()
+      auto* benchmark = benchmark::RegisterBenchmark(
+          name.c_str(), [this, &row, column, number = layers_](benchmark::State& state) {
+            time(state, row, column, number);
+          });
+      (is_on_gpu(column) ? benchmark->UseManualTime() : benchmark->UseRealTime())
           ->Unit(benchmark::kMicrosecond);
     }
   }
@@ -131,8 +140,12 @@ class Session final : public benchmark::BenchmarkReporter {
       workload_.emplace(row.layer, request_.layout == "last");
     }
     try {
-      StemkRunner runner = plan_with_stemk(contexts_[column], *workload_, precision_);
-      const double error = workload_->error_of(runner.run);
+      const auto plan = providers_[column] == resident ? plan_resident : plan_with_stemk;
+      StemkRunner runner = plan(contexts_[column], *workload_, precision_);
+      const double error = workload_->error_of([&] {
+        runner.run();
+        runner.fetch();
+      });
       cell.failed = !(error <= (precision_ == stemk::Precision::reduced ? 1e-2 : 5e-6));
       cell.note = cell.failed
                       ? stemk::detail::concat(providers_[column], " is wrong on ",
@@ -147,7 +160,15 @@ class Session final : public benchmark::BenchmarkReporter {
   void time(benchmark::State& state, Row& row, std::size_t column, int number) {
     prepare(row, column, number);
     if (!runner_.run) return state.SkipWithError(row.cells[column].note.c_str());
-    for ([[maybe_unused]] const auto iteration : state) runner_.run();
+    if (is_on_gpu(column)) {
+#if STEMK_WITH_CUDA
+      const GpuTimer timer{contexts_[column].gpu()};
+      for ([[maybe_unused]] const auto iteration : state)
+        state.SetIterationTime(timer.seconds_of(runner_.run));
+#endif
+    } else {
+      for ([[maybe_unused]] const auto iteration : state) runner_.run();
+    }
     state.SetLabel(runner_.algorithm);
     state.counters["count"] = static_cast<double>(row.layer.count);
     state.counters["flops"] = {row.layer.flops(), benchmark::Counter::kIsIterationInvariantRate};
@@ -192,7 +213,8 @@ int main(int argc, char** argv) try {
   app.add_option("lists", request.lists, "JSON Lines files, or names in bench/layers")
       ->capture_default_str();
   app.add_option("-p,--providers", request.providers,
-                 "Comma list; 'auto' is the resolver's choice. Default: all")
+                 "Comma list; 'auto' is the resolver's choice, and 'resident' is cuda on data that "
+                 "stays on the GPU. Default: all")
       ->delimiter(',')
       ->allow_extra_args(false);
   app.add_option("-t,--threads", request.threads, "Default: all cores")->check(CLI::Range(1, 4096));

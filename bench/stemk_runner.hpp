@@ -1,6 +1,7 @@
 // A workload, run through stemk's public API.
 #pragma once
 
+#include <array>
 #include <memory>
 #include <stemk/stemk.hpp>
 
@@ -11,14 +12,13 @@ namespace bench {
 struct StemkRunner {
   std::function<void()> run;
   std::string algorithm;
+  std::function<void()> fetch = [] {};  ///< Brings the result to the workload's output.
 };
 
-inline StemkRunner plan_with_stemk(const stemk::Context& context, const Workload& workload,
-                                   stemk::Precision precision = stemk::Precision::fp32) {
+inline StemkRunner plan_on_views(const stemk::Context& context, const Workload& workload,
+                                 stemk::Precision precision, const stemk::View<const float>& x,
+                                 const stemk::View<const float>& w, const stemk::View<float>& y) {
   const Layer& layer = workload.layer;
-  const stemk::View<const float> x = workload.input;
-  const stemk::View<const float> w = workload.weight;
-  const stemk::View<float> y = workload.output;
   const auto runner = [&](stemk::Plan&& planned) -> StemkRunner {
     const auto plan = std::make_shared<stemk::Plan>(std::move(planned));
     return {[=] { plan->run(x, y); }, plan->provider_name() + ": " + plan->algorithm()};
@@ -39,6 +39,28 @@ inline StemkRunner plan_with_stemk(const stemk::Context& context, const Workload
       return runner(stemk::ConvTranspose{context, x.layout(), w, workload.bias, options});
     default: return {[=] { stemk::gemm(context, x, w, y, {.precision = precision}); }, ""};
   }
+}
+
+inline StemkRunner plan_with_stemk(const stemk::Context& context, const Workload& workload,
+                                   stemk::Precision precision = stemk::Precision::fp32) {
+  return plan_on_views(context, workload, precision, workload.input, workload.weight,
+                       workload.output);
+}
+
+/// On copies of the workload's tensors that stay on the GPU.
+inline StemkRunner plan_resident(const stemk::Context& context, const Workload& workload,
+                                 stemk::Precision precision) {
+  const auto upload = [&](const stemk::View<float>& view) {
+    auto buffer = std::make_shared<stemk::Buffer>(context, view.layout().on(context.gpu()));
+    buffer->copy_from(view);
+    return buffer;
+  };
+  const std::array buffers{upload(workload.input), upload(workload.weight),
+                           upload(workload.output)};
+  StemkRunner runner = plan_on_views(context, workload, precision, buffers[0]->view(),
+                                     buffers[1]->view(), buffers[2]->view());
+  runner.fetch = [buffers, output = workload.output] { buffers[2]->copy_to(output); };
+  return runner;
 }
 
 }

@@ -26,6 +26,7 @@ sources = [
   'error_test.cpp',
   'fusion_test.cpp',
   'gemm_test.cpp',
+  'limits_test.cpp',
   'main.cpp',
   'numerics_test.cpp',
   'settings_test.cpp',
@@ -56,7 +57,7 @@ else
 endif
 
 pages = ['../README.md']
-foreach page : ['getting-started', 'operations', 'providers', 'real-time']
+foreach page : ['getting-started', 'gpu', 'operations', 'providers', 'real-time']
   pages += '../docs' / page + '.md'
 endforeach
 samples = custom_target(output: 'doc_samples.cpp',
@@ -67,7 +68,18 @@ test('doc samples', executable('doc-samples', samples, dependencies: compiled_de
 ), env: own_cache)
 
 if not meson.is_cross_build()
-  test('consumer', python, args: [files('consumer_test.py'), meson.project_source_root(), cpp.cmd_array()], timeout: 600)
+  foreach name, group : {'consumers': 'Quick', 'slow consumers': 'Slow'}
+    test(name, python,
+      args: [files('consumers/consumer_test.py'), group, meson.project_build_root(), cpp.cmd_array()],
+      depends: stemk_info,
+      env: quick_malloc,
+      suite: group == 'Slow' ? 'slow' : [],
+      priority: 1,
+      timeout: 1800,
+    )
+  endforeach
+  add_test_setup('quick', exclude_suites: 'slow', is_default: true)
+  add_test_setup('all')
   test('tools', python, args: [files('tools_test.py'), stemk_info, stemk_bench], timeout: 600)
   separate_test = ['-c', 'exit(77)']
   if not is_disabler(stemk_separate)

@@ -4,7 +4,7 @@ simulator = shared_module('simulator', 'simulator.cpp', '../support/reference.cp
   include_directories: '..',
 )
 test('simulated GPU', python,
-  args: [files('simulated_test.py'), simulator, suite, cpp.get_define('CUBLAS_VER_MAJOR', prefix: '#include <cublas_v2.h>', dependencies: cuda)],
+  args: [files('simulated_test.py'), simulator, suite, stemk_bench, cpp.get_define('CUBLAS_VER_MAJOR', prefix: '#include <cublas_v2.h>', dependencies: cuda)],
   env: quick_malloc,
   timeout: 900,
 )

@@ -1,6 +1,6 @@
 """Runs the suite's CUDA cases on simulator.cpp, which stands in for the driver, cuBLAS and cuDNN.
 
-The arguments are the simulator, the suite and cuBLAS's major version. NVRTC is the real one.
+The arguments are the simulator, the suite, stemk-bench and cuBLAS's major version. NVRTC is real.
 """
 
 import os
@@ -10,11 +10,13 @@ import tempfile
 import unittest
 from pathlib import Path
 
-SIMULATOR, SUITE, MAJOR = Path(sys.argv[1]).resolve(), sys.argv[2], sys.argv[3]
+SIMULATOR = Path(sys.argv[1]).resolve()
+SUITE, BENCH = (Path(name).resolve() for name in sys.argv[2:4])
+MAJOR = sys.argv[4]
 
 
 class SimulatedGpu(unittest.TestCase):
-    def run_suite(self, selection, mode):
+    def call(self, *command, mode="whole", text=""):
         with tempfile.TemporaryDirectory() as folder:
             for name in ("libcuda.so.1", f"libcublas.so.{MAJOR}"):
                 Path(folder, name).symlink_to(SIMULATOR)
@@ -25,19 +27,30 @@ class SimulatedGpu(unittest.TestCase):
                 else:
                     library.symlink_to(SIMULATOR)
             search = os.pathsep.join(filter(None, [folder, os.environ.get("LD_LIBRARY_PATH")]))
-            environment = os.environ | {"LD_LIBRARY_PATH": search, "STEMK_TEST_SIMULATED_GPU": mode}
+            environment = os.environ | {
+                "LD_LIBRARY_PATH": search,
+                "STEMK_CACHE_DIR": folder,
+                "STEMK_TEST_SIMULATED_GPU": mode,
+            }
+            Path(folder, "layers.jsonl").write_text(text)
             result = subprocess.run(
-                [SUITE, selection], env=environment, capture_output=True, text=True, check=False
+                command, cwd=folder, env=environment, capture_output=True, text=True, check=False
             )
         self.assertEqual(result.returncode, 0, result.stdout[-4000:] + result.stderr)
         self.assertNotIn("skipped: the CUDA provider", result.stdout)
+        return result.stdout
 
     def test_conformance_and_device_memory(self):
         names = ("conv", "device", "fusion", "gemm", "numerics")
-        self.run_suite("--source-file=" + ",".join(f"*/{n}_test.cpp" for n in names), "whole")
+        self.call(SUITE, "--source-file=" + ",".join(f"*/{n}_test.cpp" for n in names))
 
     def test_products_need_no_cudnn(self):
-        self.run_suite("--test-case=without cuDNN*", "no cuDNN")
+        self.call(SUITE, "--test-case=without cuDNN*", mode="no cuDNN")
+
+    def test_the_benchmark_checks_both_kinds_of_data_and_times_them_by_events(self):
+        table = self.call(BENCH, "layers.jsonl", text='{"op":"linear","m":5,"n":6,"k":7}')
+        self.assertRegex(table, "cuda +resident +auto")
+        self.assertRegex(table, r"linear m5 n6 k7 .* 50.00 ms +50.00 ms")
 
 
 if __name__ == "__main__":

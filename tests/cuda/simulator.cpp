@@ -125,6 +125,8 @@ extern "C" {
 test::Simulator* stemk_simulator() { return &state; }
 
 CUresult cuInit(unsigned) { return CUDA_SUCCESS; }
+// NVRTC asks for the driver's cache of compiled code.
+CUresult cuGetExportTable(const void**, const CUuuid*) { return CUDA_ERROR_NOT_SUPPORTED; }
 CUresult cuGetErrorString(CUresult, const char** text) { return *text = "simulated", CUDA_SUCCESS; }
 CUresult cuDriverGetVersion(int* version) { return *version = CUDA_VERSION, CUDA_SUCCESS; }
 CUresult cuDeviceGetCount(int* count) { return *count = 2, CUDA_SUCCESS; }
@@ -170,6 +172,12 @@ CUresult cuMemcpyDtoHAsync(void* to, CUdeviceptr from, std::size_t bytes, CUstre
   return transfer(to, floats_at(from), bytes, stream);
 }
 CUresult cuStreamSynchronize(CUstream stream) { return ++state.slow_calls, queue_on(stream); }
+
+CUresult cuEventCreate(CUevent*, unsigned) { return CUDA_SUCCESS; }
+CUresult cuEventDestroy(CUevent) { return CUDA_SUCCESS; }
+CUresult cuEventRecord(CUevent, CUstream stream) { return queue_on(stream); }
+CUresult cuEventSynchronize(CUevent) { return CUDA_SUCCESS; }
+CUresult cuEventElapsedTime(float* time, CUevent, CUevent) { return *time = 400, CUDA_SUCCESS; }
 
 CUresult cuModuleLoadData(CUmodule*, const void* code) {
   return std::memcmp(code, "\177ELF", 4) == 0 ? CUDA_SUCCESS : CUDA_ERROR_INVALID_IMAGE;

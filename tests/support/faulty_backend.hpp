@@ -115,7 +115,7 @@ class FaultyBackend {
 struct FaultyChain {
   [[nodiscard]] stemk::Options options(stemk::Options base = {}) {
     base.backends.push_back(stemk::named_backend<FaultyBackend>("test", &script));
-    base.disable = {stemk::EpKind::OneDNN, stemk::EpKind::Xnnpack, stemk::EpKind::Eigen};
+    base.disable = {"cuda", "onednn", "xnnpack", "eigen"};
     if (base.cache_dir.empty()) base.cache_dir = folder.path().string();
     return isolated(base);
   }

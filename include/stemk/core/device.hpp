@@ -20,6 +20,8 @@ class Device {
   }
 
   [[nodiscard]] constexpr bool is_host() const { return gpu_ < 0; }
+  /// The GPU's number in CUDA, or -1.
+  [[nodiscard]] constexpr int index() const { return gpu_; }
   /// `host`, or a name such as `cuda:gpu:0`.
   [[nodiscard]] std::string name() const {
     return is_host() ? "host" : detail::concat("cuda:gpu:", gpu_);

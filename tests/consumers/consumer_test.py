@@ -1,0 +1,186 @@
+"""stemk from outside its checkout: consumer_test.py Quick|Slow BUILD_FOLDER COMPILER..."""
+
+import itertools
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+import tempfile
+import unittest
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+HERE = Path(__file__).resolve().parent
+ROOT, BUILD, COMPILER = HERE.parent.parent, Path(sys.argv[2]).resolve(), sys.argv[3:]
+PLAIN = [*COMPILER, "-std=c++20", "-pthread", f"-I{ROOT}/include", f"-I{ROOT}/kernels"]
+WARNINGS = ["-Wall", "-Wextra", "-Wpedantic", "-Wconversion", "-Wshadow", "-Werror"]
+CPU_ONLY = "12 23 optimised cpu"
+MESON_PROJECT = """project('user', 'cpp', default_options: ['cpp_std=c++20'])
+executable('program', 'program.cpp', dependencies: dependency('stemk', fallback: 'stemk'))
+"""
+CMAKE_PROJECT = """cmake_minimum_required(VERSION 3.19)
+project(user CXX)
+%s
+add_executable(program program.cpp)
+target_link_libraries(program PRIVATE stemk::stemk)
+"""
+
+
+class Consumer(unittest.TestCase):
+    def setUp(self):
+        folder = tempfile.TemporaryDirectory()
+        self.addCleanup(folder.cleanup)
+        self.folder = Path(folder.name)
+        shutil.copy(HERE / "program.cpp", self.folder)
+        self.environment = {k: v for k, v in os.environ.items() if "STEM" not in k} | {
+            "STEMK_CACHE_DIR": str(self.folder / "cache"),
+            "CXX": shlex.join(COMPILER),
+        }
+
+    def call(self, *command, text="", status=0):
+        result = subprocess.run(
+            command,
+            cwd=self.folder,
+            env=self.environment,
+            input=text,
+            capture_output=True,
+            text=True,
+            check=False,
+        )
+        self.assertEqual(result.returncode, status, result.stdout[-3000:] + result.stderr[-3000:])
+        return result.stderr if status else result.stdout
+
+    def repository(self):
+        """A git repository of the working tree."""
+        copy = self.folder / "origin"
+        shutil.copytree(ROOT, copy, ignore=shutil.ignore_patterns(".*", "build*", "models"))
+        git = ["git", "-C", copy, "-c", "user.name=test", "-c", "user.email=test@example.com"]
+        for command in (["init", "-b", "main"], ["add", "."], ["commit", "-m", "All"]):
+            self.call(*git, *command)
+        return copy
+
+    def installed(self):
+        """Installs the build away from its prefix, and returns where that is."""
+        self.call("meson", "install", "-C", BUILD, "--no-rebuild", "--destdir", self.folder / "root")
+        self.environment["PKG_CONFIG_PATH"] = str(next(self.folder.rglob("stemk.pc")).parent)
+        return next(self.folder.rglob("include/stemk")).parent.parent
+
+    def assert_has_the_builds_providers(self, output):
+        chain = self.call(BUILD / "tools/stemk-info").split("Chain")[-1].replace(",", "").split()
+        self.assertEqual(output.split(), ["12", "23", "optimised", *chain])
+
+    def with_meson(self, wrap):
+        (self.folder / "subprojects").mkdir(exist_ok=True)
+        (self.folder / "subprojects/stemk.wrap").write_text(wrap)
+        (self.folder / "meson.build").write_text(MESON_PROJECT)
+        log = self.call("meson", "setup", "out")
+        self.assertNotRegex(log, "(doctest|benchmark|json|cli11|OpenMP).*(YES|NO)")
+        self.call("ninja", "-C", "out")
+        return self.call("out/program")
+
+    def with_cmake(self, lines, *options):
+        (self.folder / "CMakeLists.txt").write_text(CMAKE_PROJECT % lines)
+        self.call("cmake", "-G", "Ninja", "-B", "out", *options)
+        self.call("cmake", "--build", "out")
+        return self.call("out/program")
+
+    def with_pkg_config(self, package):
+        self.installed()
+        flags = shlex.split(self.call("pkg-config", "--cflags", "--libs", package))
+        self.call(*COMPILER, "-std=c++20", "-O2", "program.cpp", "-o", "program", *flags)
+        return self.call("./program")
+
+
+class Quick(Consumer):
+    def first_error(self, body, *flags):
+        source = f"#include <stemk/stemk.hpp>\nint main() {{ {body} }}"
+        command = [*PLAIN, "-fsyntax-only", "-DSTEMK_COMPILED=1", *flags, "-xc++", "-"]
+        errors = self.call(*command, text=source, status=1)
+        return next(line for line in errors.splitlines() if "error" in line)
+
+    def test_a_tag_that_is_not_built_in_says_so(self):
+        body = "stemk::gemm(stemk::on<stemk::EpKind::OneDNN>, stemk::Context{}, {}, {}, {});"
+        self.assertIn("names a provider that is not built in", self.first_error(body))
+
+    def test_an_old_standard_says_so(self):
+        self.assertIn("stemk needs C++20", self.first_error("", "-std=c++17"))
+
+    def test_a_default_meson_build_from_git_gets_optimised_kernels_and_no_other_provider(self):
+        wrap = f"[wrap-git]\nurl = {self.repository().as_uri()}\nrevision = main\n"
+        self.assertEqual(self.with_meson(wrap), CPU_ONLY)
+
+    def test_a_default_cmake_build_with_fetch_content_gets_the_same(self):
+        lines = f"""include(FetchContent)
+            FetchContent_Declare(stemk GIT_REPOSITORY {self.repository().as_uri()} GIT_TAG main)
+            FetchContent_MakeAvailable(stemk)"""
+        self.assertEqual(self.with_cmake(lines), CPU_ONLY)
+
+    def test_pkg_config_finds_the_installed_engine(self):
+        self.assert_has_the_builds_providers(self.with_pkg_config("stemk-compiled"))
+
+    def test_find_package_finds_an_installation(self):
+        lines = "find_package(stemk 0.1 REQUIRED)\nfind_package(stemk)"
+        output = self.with_cmake(lines, f"-DCMAKE_PREFIX_PATH={self.installed()}")
+        self.assert_has_the_builds_providers(output)
+
+
+class Slow(Consumer):
+    def call_all(self, action, items):
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            return list(pool.map(action, items))
+
+    def test_a_dist_archive_is_a_meson_subproject(self):
+        self.call("meson", "setup", "dist", self.repository(), "--auto-features=disabled")
+        self.call("meson", "dist", "-C", "dist", "--no-tests")
+        archive = next(self.folder.glob("dist/meson-dist/*.tar.xz"))
+        (self.folder / "subprojects/packagefiles").mkdir(parents=True)
+        shutil.copy(archive, self.folder / "subprojects/packagefiles")
+        name = archive.name.removesuffix(".tar.xz")
+        wrap = f"[wrap-file]\ndirectory = {name}\nsource_filename = {archive.name}\n"
+        self.assertEqual(self.with_meson(wrap), CPU_ONLY)
+
+    def test_a_cmake_release_build_with_add_subdirectory_is_header_only(self):
+        output = self.with_cmake(f"add_subdirectory({ROOT} stemk)", "-DCMAKE_BUILD_TYPE=Release")
+        self.assertEqual(output, CPU_ONLY)
+        self.assertEqual(list(self.folder.rglob("*.a")), [])
+
+    def test_pkg_config_finds_the_installed_headers(self):
+        self.assert_has_the_builds_providers(self.with_pkg_config("stemk"))
+
+    def test_a_plain_unoptimised_build_says_so(self):
+        self.call(*PLAIN, *WARNINGS, "program.cpp", "-o", "program")
+        self.assertEqual(self.call("./program"), "12 23 unoptimised cpu")
+
+    def test_each_header_compiles_alone_without_warnings(self):
+        headers = (self.installed() / "include").rglob("*.hpp")
+        flags = self.call("pkg-config", "--cflags", "stemk").replace("-I/usr/", "-isystem/usr/")
+        absent = [p for p in ("cuda", "onednn", "xnnpack", "eigen") if p.upper() not in flags]
+        other_processor = ("avx",) if os.uname().machine == "aarch64" else ("neon",)
+        command = [*COMPILER, "-std=c++20", "-fsyntax-only", *WARNINGS, *shlex.split(flags)]
+        self.call_all(
+            lambda header: self.call(*command, "-xc++", "-", text=f'#include "{header}"'),
+            [h for h in headers if not any(p in str(h) for p in (*absent, *other_processor))],
+        )
+
+    def test_files_with_different_flags_link_in_either_order(self):
+        eigen = self.call("pkg-config", "--cflags", "eigen3").split()
+        parts = {
+            "plain": ["-O2", "-DOTHER_PART=other"],
+            "fast": ["-O3", "-march=native", "-ffast-math", "-DPART=other"],
+            "debug": ["-O0", "-DPART=other"],
+            "eigen": ["-O1", "-DSTEMK_WITH_EIGEN=1", *eigen, "-DPART=other"],
+        }
+        self.call_all(
+            lambda name: self.call(*PLAIN, *parts[name], "-c", HERE / "part.cpp", "-o", name),
+            parts,
+        )
+        for other in list(parts)[1:]:
+            for order in itertools.permutations(["plain", other]):
+                with self.subTest(order):
+                    self.call(*PLAIN, *order, "-o", "program")
+                    self.call("./program")
+
+
+if __name__ == "__main__":
+    unittest.main(argv=sys.argv[:2])
