@@ -4,8 +4,9 @@ if not cpp.has_header('doctest/doctest.h')
 endif
 python = find_program('python3', required: features['tests'], disabler: true)
 
-# Meson's default fills each allocation, which makes the suite four times slower.
-quick_malloc = {'MALLOC_PERTURB_': '0'}
+# Meson's default fills each allocation, which makes the suite four times slower. OpenMP's default
+# spins, which is worse when tests share the cores.
+quick = {'MALLOC_PERTURB_': '0', 'OMP_WAIT_POLICY': 'passive'}
 
 support = static_library('support',
   'support/layer_case.cpp',
@@ -38,7 +39,7 @@ if '-DSTEMK_WITH_EIGEN=1' in switches
   sources += 'eigen_test.cpp'
 endif
 suite = executable('stemk-tests', sources, dependencies: support_dep, include_directories: '../examples')
-test('suite', suite, timeout: 3000, verbose: true, env: quick_malloc)
+test('suite', suite, timeout: 3000, verbose: true, env: quick)
 
 if '-DSTEMK_WITH_CUDA=1' in switches and host_machine.system() == 'linux' and not meson.is_cross_build()
   subdir('cuda')
@@ -51,7 +52,7 @@ if cpp.has_function('__libc_malloc') and get_option('b_sanitize') == 'none' and 
     dependencies: [support_dep, dependency('dl')],
     cpp_args: '-DSTEMK_TEST_PLUGIN="@0@"'.format(plugin.full_path()),
   )
-  test('real time', realtime, depends: plugin, timeout: 600, verbose: true, env: quick_malloc)
+  test('real time', realtime, depends: plugin, timeout: 600, verbose: true, env: quick)
 else
   test('real time', python, args: ['-c', 'exit(77)'])
 endif
@@ -72,7 +73,7 @@ if not meson.is_cross_build()
     test(name, python,
       args: [files('consumers/consumer_test.py'), group, meson.project_build_root(), cpp.cmd_array()],
       depends: stemk_info,
-      env: quick_malloc,
+      env: quick,
       suite: group == 'Slow' ? 'slow' : [],
       priority: 1,
       timeout: 1800,

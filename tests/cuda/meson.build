@@ -5,6 +5,6 @@ simulator = shared_module('simulator', 'simulator.cpp', '../support/reference.cp
 )
 test('simulated GPU', python,
   args: [files('simulated_test.py'), simulator, suite, stemk_bench, cpp.get_define('CUBLAS_VER_MAJOR', prefix: '#include <cublas_v2.h>', dependencies: cuda)],
-  env: quick_malloc,
+  env: quick,
   timeout: 900,
 )

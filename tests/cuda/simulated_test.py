@@ -48,7 +48,8 @@ class SimulatedGpu(unittest.TestCase):
         self.call(SUITE, "--test-case=without cuDNN*", mode="no cuDNN")
 
     def test_the_benchmark_checks_both_kinds_of_data_and_times_them_by_events(self):
-        table = self.call(BENCH, "layers.jsonl", text='{"op":"linear","m":5,"n":6,"k":7}')
+        layer = '{"op":"linear","m":5,"n":6,"k":7}'
+        table = self.call(BENCH, "layers.jsonl", "--threads=1", text=layer)
         self.assertRegex(table, "cuda +resident +auto")
         self.assertRegex(table, r"linear m5 n6 k7 .* 50.00 ms +50.00 ms")
 
