@@ -13,7 +13,8 @@ class Winograd final : public Method {
   static double estimate(const Schemes& schemes, const Geometry& geometry, const Machine& machine) {
     const WinogradSizes sizes{schemes, geometry};
     const Isa& isa = machine.isa;
-    const Index lanes = geometry.problem.out_channels * volume(geometry.phases);
+    const Index lanes = geometry.problem.out_per_group() * volume(geometry.phases);
+    const double groups = real(geometry.problem.groups);
     const double rows = real(sizes.rows(geometry.planned));
     const double passes = sizes.y().transforms() && sizes.x().transforms() ? 1.7 : 1;
     const double vectors = real(volume(sizes.pieces)) * real(ceil_div(sizes.channels, isa.width)) +
@@ -24,11 +25,12 @@ class Winograd final : public Method {
         machine.cycles_for(std::max(rows, 4.0) * (weights + 4 * real(sizes.points * lanes))) *
         lane_waste(isa, lanes);
     // Weights that outgrow the cache are fetched again for each tile.
-    const double fetches = weights > real(machine.caches.second) / 2
-                               ? std::max(1.0, rows / real(least_rows(sizes, lanes, machine)))
-                               : 0;
-    return products + rows * real(sizes.points) * vectors * passes * 2.5 +
-           fetches * weights * (weights > real(machine.caches.last) / 2 ? 0.6 : 0.15) +
+    const double held = groups * weights;
+    const Index least = least_rows(sizes, lanes * geometry.problem.groups, machine);
+    const double fetches =
+        held > real(machine.caches.second) / 2 ? std::max(1.0, rows / real(least)) : 0;
+    return groups * (products + rows * real(sizes.points) * vectors * passes * 2.5) +
+           fetches * held * (held > real(machine.caches.last) / 2 ? 0.6 : 0.15) +
            transfer_cycles(geometry, isa, Lanes::Channels,
                            input_elements(geometry) + output_elements(geometry));
   }
@@ -39,7 +41,7 @@ class Winograd final : public Method {
     const Isa& isa = machine.isa;
     const Index cache = machine.caches.second;
     const Index phases = volume(geometry.phases);
-    const Index channels = geometry.problem.out_channels;
+    const Index channels = geometry.problem.out_per_group();
     TileRules rules{Lanes::Channels};
     rules.whole_vectors = true;
     rules.multiple = tile_rows / std::gcd(Index{tile_rows}, sizes.x().interleaved);
@@ -50,7 +52,7 @@ class Winograd final : public Method {
         rules.padded_last_offset[a] = lattice.offset(lattice.pieces() - 1, lattice.taps - 1);
     }
     const Index outputs = Index{sizes.y().outputs} * sizes.x().outputs;
-    const Index least = least_rows(sizes, channels * phases, machine);
+    const Index least = least_rows(sizes, geometry.problem.out_channels * phases, machine);
     const Index share = threads > 1 ? ceil_div(volume(geometry.planned), threads) : index_limit;
     const Index granule = isa.panel / std::gcd(isa.panel, phases);
     const auto footprint = [&](const Coord& t, Index block) {
@@ -68,8 +70,9 @@ class Winograd final : public Method {
     while (most < channels &&
            footprint(tile, most + granule) <= (sizes.points > most_points ? 3 : 1) * cache / 2)
       most += granule;
-    return make_tiling(geometry, rules, tile, block_size(geometry, tile, most, granule, threads),
-                       isa);
+    // A block is one product, so it stays within a group.
+    const Index block = block_size(geometry, tile, most, granule, threads);
+    return make_tiling(geometry, rules, tile, std::min(block, channels), isa);
   }
 
   Winograd(const Schemes& schemes, Tiling chosen, const Geometry& geometry,

@@ -60,13 +60,13 @@ struct Lattice : Scheme {
 struct WinogradSizes {
   std::array<Lattice, axis_count> lattices{};
   Coord pieces{};
-  Index channels;
+  Index channels;  ///< Of the input, in one group.
   Index points;
   Index depth;
   Index last_depth;  ///< At infinity, which sees only each piece's last tap.
 
   WinogradSizes(const Schemes& schemes, const Geometry& geometry)
-      : channels(geometry.problem.in_channels()) {
+      : channels(geometry.problem.in_per_group()) {
     for (std::size_t a = 0; a < axis_count; ++a) {
       lattices[a] = {geometry.axes[a], schemes[a]};
       pieces[a] = lattices[a].pieces();
@@ -102,9 +102,7 @@ inline std::vector<Scheme> schemes_for(const Axis& axis) {
 inline std::vector<Schemes> winograd_schemes(const Geometry& geometry) {
   std::vector<Schemes> all;
   const auto dilated_phases = [](const Axis& axis) { return axis.transposed && axis.dilation > 1; };
-  if (geometry.problem.groups > 1 ||
-      std::any_of(geometry.axes.begin(), geometry.axes.end(), dilated_phases))
-    return all;
+  if (std::any_of(geometry.axes.begin(), geometry.axes.end(), dilated_phases)) return all;
   for (const Scheme y : schemes_for(geometry.axes[y_axis])) {
     for (const Scheme x : schemes_for(geometry.axes[x_axis])) {
       // The two axes' errors multiply: two of 6 points are as inexact as one of 8.
