@@ -41,7 +41,7 @@ class Direct final : public Method {
               (joined ? real(length + halo) / real(length) : 1);
       if (joined)
         strips = real(volume(geometry.planned)) / real(length) * real(problem.in_channels()) *
-                 real(geometry.axes[y_axis].step() * geometry.axes[x_axis].step()) / 4;
+                 real(geometry.axes[y_axis].step()) * (geometry.axes[x_axis].step() > 1 ? 1 : 0.25);
       strips += output_elements(geometry) / real(line) * (filters < tile_rows ? 4 : 1) /
                 real(std::min<Index>(filters, tile_rows));
     } else {

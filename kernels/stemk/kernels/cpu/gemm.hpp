@@ -30,6 +30,8 @@ class Gemm {
 
     const double elements = real(m_) * real(k_) + real(k_) * real(n_) + real(m_) * real(n_);
     far_ = elements * real(call.batches) > real(cache);
+    streams_c_ =
+        !stage_c_ && k_ <= 128 && n_ >= 512 && call.c.layout().elements() > machine.caches.last / 2;
     threads_ = machine.threads_for(
         real(call.batches) * (machine.cycles_for(real(m_) * real(n_) * real(k_)) + elements / 8));
 
@@ -132,7 +134,8 @@ class Gemm {
     if (stage_c_ && p.beta != 0) copy_matrix(isa_, p.rows, p.lanes, corner, sums);
 
     Lookaheads ahead;
-    p.ahead = fetch_b_ ? &ahead : nullptr;
+    ahead.output_lead = streams_c_ ? isa_.panel : 0;
+    p.ahead = fetch_b_ || streams_c_ ? &ahead : nullptr;
     if (k_ == 0) multiply(isa_, p);
     for (Index step = 0; step < k_; step += depth_) {
       p.depth = std::min(depth_, k_ - step);
@@ -201,6 +204,7 @@ class Gemm {
   bool fetch_b_ = false;
   bool stage_c_ = false;
   bool far_ = false;  // The operands outgrow the second cache level.
+  bool streams_c_ = false;
   int threads_ = 1;
   Index rows_ = 0;  // The size of a block.
   Index lanes_ = 0;

@@ -103,6 +103,7 @@ struct Slab {
   Index b_ahead = 0;  ///< How far beyond each step of `b` to prefetch.
   float* c = nullptr;
   const Index* c_rows = nullptr;
+  Index c_ahead = 0;  ///< If not 0, how far beyond each tile to prefetch the rows of `c`.
   const float* row_bias = nullptr;
   const float* addend = nullptr;       ///< What `beta` scales, if anything. It may be `c`.
   const Index* addend_rows = nullptr;  ///< Null if one row serves all.

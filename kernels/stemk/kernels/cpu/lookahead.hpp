@@ -106,6 +106,8 @@ struct Lookaheads {
   Lookahead weights;
   Lookahead output;
   Lookahead input;
+  /// How far ahead each tile fetches its own rows of an output that no cache holds, or 0.
+  Index output_lead = 0;
 };
 
 }

@@ -43,6 +43,7 @@ class Multiplication {
     s.c = p_.c;
     s.addend = reads_c ? p_.c : p_.lane_bias;
     s.b_ahead = depth * isa_.panel <= near_floats ? isa_.panel : 2 * p_.b_step;
+    s.c_ahead = p_.ahead != nullptr ? p_.ahead->output_lead : 0;
     s.balance = p_.balance;
     s.alpha = p_.alpha;
     s.beta = first && reads_c ? p_.beta : 1;

@@ -52,6 +52,7 @@ class TiledLayer final : public LayerKernel {
     Sweep sweep;
     Epilogue epilogue;
     Coord tiles{};
+    Index outputs;
     bool input_in_place;
     bool output_in_place;
     bool outgrows_cache;
@@ -61,15 +62,15 @@ class TiledLayer final : public LayerKernel {
           output(layer.geometry_.tensor(call.output)),
           sweep(layer.geometry_.sweep(call.input.shape(), call.output.shape())),
           epilogue{layer.geometry_.problem.activation, call.addend, layer.scale_.view(),
-                   call.residual} {
+                   call.residual},
+          outputs(call.output.layout().elements()) {
       const Tiling& tiling = layer.tiling_;
       const auto has_lanes = [&](const auto& tensor, Index step) {
         return tiling.lanes == Lanes::Channels ? tensor.channel == 1
                                                : tensor.stride[x_axis] == 1 && step == 1;
       };
-      outgrows_cache =
-          call.input.layout().elements() + call.output.layout().elements() + layer.weights_ >
-          layer.machine_.caches.last / 8;
+      outgrows_cache = call.input.layout().elements() + outputs + layer.weights_ >
+                       layer.machine_.caches.last / 8;
       input_in_place =
           layer.method_->reads_in_place && has_lanes(input, layer.geometry_.axes[x_axis].step());
       output_in_place = epilogue.empty() && !tiling.joins_lines &&
@@ -178,9 +179,11 @@ class TiledLayer final : public LayerKernel {
       }
       const Coord* tile = run_.output_in_place ? tile_of_next : &tile_;
       const ChannelBlock& written = run_.output_in_place ? next : block;
-      // While products write long rows, the processor follows them by itself.
+      // While products write long rows, the processor follows them, as far as the last cache.
       const bool followed =
           run_.output_in_place && (by_strip ? layer_.blocks_ > 1 : task_.extent[x_axis] > 512);
+      const bool streams = followed && !by_strip && run_.outputs > layer_.machine_.caches.last / 2;
+      ahead_.output_lead = streams ? 4 * segment_floats : 0;
       if (tile == nullptr || followed) return ahead_.output.clear();
       ahead_.output.aim(box(run_.output, tiling_.output, run_.sweep.output_origin, *tile,
                             written.first, written.count),

@@ -14,40 +14,56 @@ STEMK_INLINE void dot_step(Vec (&sum)[Rows][dot_lanes], const float* a, Index a_
   }
 }
 
+/// Leaves, for each row, a vector whose quads add up to `dot_lanes` results.
 template <int Rows>
-STEMK_INLINE void dot_tile(const Product& p, Index row, Index lane) {
+STEMK_INLINE void dot_quads(const Product& p, Index row, Index lane, Index step, Index end,
+                            float* parts) {
   const float* a = p.a + row * p.a_row;
-  const Index lanes = p.lanes - lane < dot_lanes ? p.lanes - lane : dot_lanes;
   const float* b[dot_lanes];
   STEMK_UNROLL
-  for (int j = 0; j < dot_lanes; ++j) b[j] = p.b + (lane + (j < lanes ? j : 0)) * p.b_panel;
+  for (int j = 0; j < dot_lanes; ++j)
+    b[j] = p.b + (lane + j < p.lanes ? lane + j : lane) * p.b_panel;
+  Vec sum[Rows][dot_lanes] = {};
+  for (; step + width <= end; step += width)
+    dot_step(sum, a, p.a_row, b, step, false, first_lanes(width));
+  if (step < end) dot_step(sum, a, p.a_row, b, step, true, first_lanes(end - step));
+  STEMK_UNROLL
+  for (int r = 0; r < Rows; ++r) {
+    transpose_quads(sum[r]);
+    store(parts + Index{r} * width * width / dot_lanes,
+          (sum[r][0] + sum[r][1]) + (sum[r][2] + sum[r][3]));
+  }
+}
 
-  for (Index step = 0; step < p.depth;) {
+/// `Rows` rows of one vector of results.
+template <int Rows>
+STEMK_INLINE void dot_tile(const Product& p, Index row, Index lane) {
+  constexpr Index quads = width / dot_lanes;
+  const Index lanes = p.lanes - lane < width ? p.lanes - lane : width;
+  const Mask mask = first_lanes(lanes);
+  float parts[Rows * quads * width];
+  if (lanes < width) fill_row(0, parts, Rows * quads * width);
+  for (Index step = 0, end = 0; step < p.depth; step = end) {
+    end = p.depth - step < depth_block * width ? p.depth : step + depth_block * width;
+    for (Index first = 0; first < lanes; first += dot_lanes)
+      dot_quads<Rows>(p, row, lane + first, step, end, parts + first * quads);
     const float beta = step == 0 ? p.beta : 1;
-    const Index end = p.depth - step < depth_block * width ? p.depth : step + depth_block * width;
-    Vec sum[Rows][dot_lanes] = {};
-    for (; step + width <= end; step += width)
-      dot_step(sum, a, p.a_row, b, step, false, first_lanes(width));
-    if (step < end) dot_step(sum, a, p.a_row, b, step, true, first_lanes(end - step));
-    step = end;
-    STEMK_UNROLL
     for (int r = 0; r < Rows; ++r) {
-      transpose_quads(sum[r]);
-      float parts[width];
-      store(parts, (sum[r][0] + sum[r][1]) + (sum[r][2] + sum[r][3]));
+      Vec sum = splat(0);
       STEMK_UNROLL
-      for (int i = dot_lanes; i < width; ++i) parts[i % dot_lanes] += parts[i];
+      for (Index quad = 0; quad < quads; ++quad)
+        sum = sum + load_quads(parts + r * quads * width + quad * dot_lanes, width);
       float* c = p.c + (row + r) * p.c_row + lane;
-      STEMK_UNROLL
-      for (int j = 0; j < dot_lanes; ++j) {
-        if (j < lanes) c[j] = beta == 0 ? p.alpha * parts[j] : p.alpha * parts[j] + beta * c[j];
-      }
+      sum = sum * splat(p.alpha);
+      if (beta != 0) sum = fma(splat(beta), load(c, lanes < width, mask), sum);
+      store(c, sum, lanes < width, mask);
     }
   }
 }
 
-inline void dot(const Product& p) {
-  for (Index lane = 0; lane < p.lanes; lane += dot_lanes) {
+inline void dot(const Product& product) {
+  const Product p = product;  // A local copy, which the stores cannot alias.
+  for (Index lane = 0; lane < p.lanes; lane += width) {
     Index row = 0;
     for (; row + 2 <= p.rows; row += 2) dot_tile<2>(p, row, lane);
     if (row < p.rows) dot_tile<1>(p, row, lane);

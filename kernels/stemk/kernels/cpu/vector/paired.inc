@@ -145,7 +145,7 @@ template <int Vectors, int Plain>
 STEMK_NOINLINE void balanced_tile(Slab& s, const BalancedStrip& strip, Index lane) {
   const float zeros[paired_rows] = {};
   Tile<paired_rows, Vectors, false> tile;
-  if (s.addend != nullptr) tile.expect(s.c + lane, strip.c_rows);
+  if (s.addend != nullptr || s.c_ahead != 0) tile.expect(s.c + lane, strip.c_rows, s.c_ahead);
   tile.start(zeros);
   const float* a = s.a;
   const float* b = s.b + lane / paired_panel * s.b_panel;

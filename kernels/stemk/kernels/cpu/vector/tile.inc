@@ -106,13 +106,14 @@ struct Tile {
     }
   }
 
-  /// Sums that an earlier block left may have gone from the cache since.
-  STEMK_INLINE void expect(const float* c, const Index* rows) {
+  /// Sums that an earlier block left may have gone from the cache, and a new output was never
+  /// there.
+  STEMK_INLINE void expect(const float* c, const Index* rows, Index ahead) {
     STEMK_UNROLL
     for (int r = 0; r < Rows; ++r) {
       STEMK_UNROLL
       for (Index line = 0; line < Index{Vectors} * width; line += line_floats)
-        STEMK_PREFETCH(c + rows[r], line + line_floats - 1, 3);
+        STEMK_PREFETCH(c + rows[r], ahead + line + line_floats - 1, 3);
     }
   }
 
@@ -146,7 +147,7 @@ STEMK_NOINLINE void tiles(Slab& s, Index first_row, Index end_row, Index first_l
          lane += Index{Vectors} * width, b += Vectors / panel_vectors * s.b_panel) {
       Tile<Rows, Vectors, Ragged, Kind> tile;
       tile.mask = mask;
-      if (s.addend == s.c) tile.expect(s.c + lane, c_rows);
+      if (s.addend == s.c || s.c_ahead != 0) tile.expect(s.c + lane, c_rows, s.c_ahead);
       tile.start(bias);
       tile.reduce(s, s.a_rows + row, b);
       if (s.alpha != 1) tile.scale(splat(s.alpha));
