@@ -3,6 +3,7 @@
 
 #include <concepts>
 #include <cstdio>
+#include <initializer_list>
 #include <new>
 #include <stdexcept>
 #include <string>
@@ -63,12 +64,31 @@ auto append(std::string& text, const Range& numbers) -> decltype(void(numbers.el
   text += ']';
 }
 
+/// A borrowed string, number or shape. Erasing its type makes a message cheap to compile.
+struct Phrase {
+  const void* value;
+  void (*write)(std::string&, const void*);
+
+  Phrase(const char* letters)
+      : value(letters),
+        write([](std::string& text, const void* from) { text += static_cast<const char*>(from); }) {}
+
+  template <class T>
+  Phrase(const T& part)
+      : value(&part),
+        write([](std::string& text, const void* from) { append(text, *static_cast<const T*>(from)); }) {}
+};
+
+STEMK_COLD inline std::string spell(std::initializer_list<Phrase> phrases) {
+  std::string text;
+  for (const Phrase& phrase : phrases) phrase.write(text, phrase.value);
+  return text;
+}
+
 /// Joins strings, numbers and shapes.
 template <class... Parts>
 std::string concat(const Parts&... parts) {
-  std::string text;
-  (append(text, parts), ...);
-  return text;
+  return spell({Phrase(parts)...});
 }
 
 /// What a message is about, such as `{"Conv", "weights"}`.
@@ -77,10 +97,15 @@ struct Argument {
   const char* name;
 };
 
+[[noreturn]] STEMK_COLD inline void throw_expected(ErrorCode code, Argument argument,
+                                                   std::initializer_list<Phrase> expected) {
+  throw Error(code, concat(argument.operation, ": ", argument.name, ": expected ", spell(expected)));
+}
+
 /// Throws "operation: argument: expected ...".
 template <class... Parts>
 [[noreturn]] STEMK_COLD void reject(ErrorCode code, Argument argument, const Parts&... expected) {
-  throw Error(code, concat(argument.operation, ": ", argument.name, ": expected ", expected...));
+  throw_expected(code, argument, {Phrase(expected)...});
 }
 
 /// Calls `action`, and turns a failed allocation into an `Error`.

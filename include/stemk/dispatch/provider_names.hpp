@@ -14,8 +14,8 @@ inline std::string canonical_name(std::string_view text) {
 
 /// Whether a device filter gives this word a meaning of its own.
 inline bool is_filter_word(const std::string& name) {
-  return contains({"host", "gpu", "accelerator", "opencl", "level_zero", "hip"}, name) ||
-         whole_number(name);
+  const auto words = {"host", "gpu", "accelerator", "opencl", "level_zero", "hip"};
+  return std::find(words.begin(), words.end(), name) != words.end() || whole_number(name);
 }
 
 /// The known providers' names, and then the caller's.

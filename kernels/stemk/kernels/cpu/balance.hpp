@@ -78,7 +78,8 @@ class BalancedWeights {
       if (!is_moderate(mean)) return false;
       for (std::size_t in = 0; in < shares.size(); ++in) shares[in] += sizes[in] / mean;
     }
-    const float largest = *std::max_element(shares.begin(), shares.end());
+    float largest = 0;
+    for (const float share : shares) largest = std::max(largest, share);
     for (std::size_t in = 0; in < shares.size(); ++in) {
       if (!is_moderate(shares[in] / largest)) return false;
       channel_scales[in] = nearest_power_of_two(shares[in] / largest);

@@ -1,10 +1,12 @@
 // A copy between any two strided blocks. All packing, padding and changes of layout are this.
 #pragma once
 
+#include <algorithm>
 #include <initializer_list>
 #include <utility>
 
 #include "stemk/kernels/cpu/isa.hpp"
+#include "stemk/kernels/simd/target.hpp"
 
 namespace stemk::inline STEMK_ABI::cpu {
 
@@ -33,7 +35,11 @@ class Loops {
     join();
     // A transposition needs the source's contiguous loop in the innermost plane.
     for (int i = 0; i + 2 < count_ && loops_[count_ - 1].from != 1; ++i) {
-      if (loops_[i].from == 1) std::swap(loops_[i], loops_[count_ - 2]);
+      if (loops_[i].from != 1) continue;
+      const Loop& inner = loops_[count_ - 1];
+      weaves_ = inner.to == 1 && inner.size <= 8 && loops_[count_ - 2].to == inner.size;
+      std::rotate(loops_ + i, loops_ + i + 1, loops_ + count_ - (weaves_ ? 2 : 1));
+      break;
     }
     if (count_ >= 2) return copy_from(0, isa, from, to);
     isa.copy(from, to, {1, 0, 0}, count_ == 1 ? loops_[0] : Loop{1, 1, 1});
@@ -56,14 +62,64 @@ class Loops {
   void copy_from(int level, const Isa& isa, const float* from, float* to) const {
     const Loop& loop = loops_[level];
     if (level == count_ - 2) return isa.copy(from, to, loop, loops_[level + 1]);
+    if (level == count_ - 3 && weaves_) return weave(isa, from, to);
+    if (level == count_ - 3 && try_few_streams(isa, from, to)) return;
     for (Index i = 0; i < loop.size; ++i) {
       copy_from(level + 1, isa, from + i * loop.from, to + i * loop.to);
     }
   }
 
+  /// Transposes into a run of the destination that the source holds as short, uneven pieces, as it
+  /// does the phases of a 2-D transposed layer. The pieces are first spaced evenly.
+  STEMK_NOINLINE void weave(const Isa& isa, const float* from, float* to) const {
+    constexpr Index width = 32;
+    constexpr Index height = 64;
+    alignas(64) float even[height * width];
+    const Loop& lanes = loops_[count_ - 3];
+    const Loop& pieces = loops_[count_ - 2];
+    const Loop& piece = loops_[count_ - 1];
+    const Index most = even_piece(pieces.size, height / piece.size);
+    for (Index lane = 0; lane < lanes.size; lane += width) {
+      const Index columns = std::min(width, lanes.size - lane);
+      for (Index first = 0; first < pieces.size; first += most) {
+        const Index count = std::min(most, pieces.size - first);
+        for (Index i = 0; i < piece.size; ++i) {
+          isa.copy(from + lane + first * pieces.from + i * piece.from, even + i * width,
+                   {count, pieces.from, piece.size * width}, {columns, 1, 1});
+        }
+        isa.copy(even, to + lane * lanes.to + first * pieces.to, {columns, 1, lanes.to},
+                 {count * piece.size, width, 1});
+      }
+    }
+  }
+
+  /// Transposes the short lines of many channels, a few channels at a time. Those are few enough
+  /// streams for the processor to follow from one line to the next.
+  bool try_few_streams(const Isa& isa, const float* from, float* to) const {
+    const Loop& lines = loops_[count_ - 3];
+    Loop outer = loops_[count_ - 2];
+    Loop inner = loops_[count_ - 1];
+    if (outer.from != 1 || inner.to != 1) return false;
+    const bool gathers = inner.from > outer.to;
+    Loop& channels = gathers ? inner : outer;
+    const Index line = gathers ? lines.from : lines.to;
+    if (line <= 0 || line > 128 || (gathers ? inner.from : outer.to) < 2048) return false;
+    const Index count = channels.size;
+    constexpr Index most = 16;
+    for (Index first = 0; first < count; first += most) {
+      channels.size = std::min(most, count - first);
+      for (Index i = 0; i < lines.size; ++i) {
+        isa.copy(from + first * channels.from + i * lines.from,
+                 to + first * channels.to + i * lines.to, outer, inner);
+      }
+    }
+    return true;
+  }
+
   Loop loops_[9];  // The channels, and two for each of four axes.
   int count_ = 0;
   bool empty_ = false;
+  bool weaves_ = false;
 };
 
 inline void copy_strided(const Isa& isa, const Shape& shape, const float* from,

@@ -2,6 +2,7 @@
 // lanes along channels, or several lines with lanes along positions.
 #pragma once
 
+#include <map>
 #include <vector>
 
 #include "stemk/kernels/cpu/phases.hpp"
@@ -12,7 +13,7 @@ class Depthwise final : public Method {
  public:
   static bool suits(Lanes lanes, const Geometry& geometry) {
     const LayerProblem& problem = geometry.problem;
-    const bool has_lines = volume(geometry.planned) >= 4 * geometry.planned[x_axis];
+    const bool has_lines = geometry.planned[y_axis] >= 4;
     return problem.groups > 1 && problem.in_per_group() == 1 && problem.out_per_group() == 1 &&
            problem.taps() <= depth_block && (lanes == Lanes::Channels || has_lines);
   }
@@ -30,8 +31,8 @@ class Depthwise final : public Method {
         input_elements(geometry) / real(geometry.planned[x_axis] * geometry.axes[x_axis].step());
     const bool strided = geometry.axes[x_axis].step() > 1;
     const double cycles = lanes == Lanes::Channels
-                              ? vectors * (0.75 * taps + 2)
-                              : vectors * (taps + 2) + rows * (strided ? 50 : 12) +
+                              ? vectors * (0.6 * taps + 2)
+                              : vectors * (0.7 * taps + 2) + rows * (strided ? 50 : 12) +
                                     real(geometry.problem.groups) * 150;
     return cycles + transfer_cycles(geometry, isa, lanes,
                                     input_elements(geometry) + output_elements(geometry));
@@ -63,67 +64,99 @@ class Depthwise final : public Method {
 
   Depthwise(Lanes lanes, Tiling chosen, const Geometry& geometry, const LayerWeights& constants,
             const Machine& machine)
-      : isa_(machine.isa), copies_(lanes == Lanes::Positions ? isa_.width : 1) {
+      : isa_(machine.isa), row_axis_(row_axis(lanes)) {
     const LayerProblem& problem = geometry.problem;
     name = lanes == Lanes::Positions ? "depthwise along positions" : "depthwise along channels";
     tiling = std::move(chosen);
     reads_in_place = true;
-    work_size = RowTables::size(volume(tiling.tile));
 
     // For each channel or for all: the bias, then each tap, as a vector or as a row of channels.
-    const Index tap_size =
-        lanes == Lanes::Positions ? isa_.width : spread_pitch(problem.groups + isa_.width);
-    channel_size_ = lanes == Lanes::Positions ? (1 + problem.taps()) * tap_size : 1;
-    packed_ = FloatBuffer((1 + problem.taps()) * tap_size *
+    tap_size_ = lanes == Lanes::Positions ? isa_.width : spread_pitch(problem.groups + isa_.width);
+    channel_size_ = lanes == Lanes::Positions ? (1 + problem.taps()) * tap_size_ : 1;
+    packed_ = FloatBuffer((1 + problem.taps()) * tap_size_ *
                           (lanes == Lanes::Positions ? problem.groups : 1));
     const WeightReader weights{geometry, constants};
+    const Index copies = lanes == Lanes::Positions ? isa_.width : 1;
     Index offset = 0;
     const auto pack = [&](auto value_of) {
       for (Index channel = 0; channel < problem.groups; ++channel) {
-        std::fill_n(packed_.data() + offset + channel * channel_size_, copies_, value_of(channel));
+        std::fill_n(packed_.data() + offset + channel * channel_size_, copies, value_of(channel));
       }
-      offset += tap_size;
+      offset += tap_size_;
     };
     pack([&](Index channel) { return weights.bias(channel); });
     for (const PhaseSet& set : phase_sets(geometry, weights, false)) {
-      phases_.push_back({offset, {set, geometry, tiling.input, &Tap::a, tap_size, false}});
-      for (const Index tap : set.weights)
-        pack([&](Index channel) { return weights.filter(channel)[tap]; });
+      Phase& phase = phases_.emplace_back();
+      Coord next{-1};  // The offset that would continue the last run.
+      for (const auto& [place, tap] : in_sliding_order(set, geometry)) {
+        const Coord& at = set.offsets[tap];
+        const bool slides = at == next && tiling.input.windows[row_axis_].halo > 0;
+        if (!slides || phase.staged.back().taps == longest_run) {
+          const Location input = locate(geometry, tiling.input, at);
+          phase.staged.push_back({input.staged, offset, 0});
+          phase.in_place.push_back({input.in_place, offset, 0});
+        }
+        phase.in_place.back().taps = ++phase.staged.back().taps;
+        pack([&, i = set.weights[tap]](Index channel) { return weights.filter(channel)[i]; });
+        next = at;
+        next[row_axis_] += geometry.axes[row_axis_].step();
+      }
     }
   }
 
   void compute(const Task& task) const override {
     const ChannelBlock& block = tiling.blocks[task.block];
     const bool along_channels = tiling.lanes == Lanes::Channels;
-    Coord rows = task.extent;
-    if (!along_channels) rows[x_axis] = 1;
-    const RowTables tables{task, rows};
-    Product p{.rows = volume(rows),
-              .lanes = along_channels ? block.count : task.extent[x_axis],
-              .a_rows = tables.input,
-              .b_step = along_channels ? 1 : 0,
-              .c_rows = tables.output};
+    Lanewise p{
+        .rows = {task.extent[row_axis_], task.input.pitch[row_axis_], task.output.pitch[row_axis_]},
+        .lanes = along_channels ? block.count : task.extent[x_axis],
+        .weight_tap = tap_size_,
+        .weight_lane = along_channels ? 1 : 0};
+    Coord lines = task.extent;
+    lines[row_axis_] = lines[x_axis] = 1;
     for (Index channel = 0; channel < (along_channels ? 1 : block.count); ++channel) {
-      p.a = task.input.data + channel * task.input.channel;
-      p.lane_bias = packed_.data() + (block.first + channel) * channel_size_;
-      for (std::size_t phase = 0; phase < phases_.size(); ++phase) {
-        phases_[phase].taps.describe(p, task.input, 1);
-        p.b = p.lane_bias + phases_[phase].weights;
-        p.c = task.output.data +
-              (static_cast<Index>(phase) * tiling.block + channel) * task.output.channel;
-        isa_.multiply_lanewise(p);
-      }
+      p.bias = packed_.data() + (block.first + channel) * channel_size_;
+      Coord line{};
+      do {
+        p.input =
+            task.input.data + channel * task.input.channel + offset_of(line, task.input.pitch);
+        Index filter = channel;
+        for (const Phase& phase : phases_) {
+          p.runs = (task.input.in_place ? phase.in_place : phase.staged).data();
+          p.runs_end = p.runs + phase.staged.size();
+          p.output =
+              task.output.data + filter * task.output.channel + offset_of(line, task.output.pitch);
+          isa_.multiply_lanewise(p);
+          filter += tiling.block;
+        }
+      } while (next_place(line, lines));
     }
   }
 
  private:
   struct Phase {
-    Index weights;
-    TapTable taps;
+    std::vector<TapRun> staged;
+    std::vector<TapRun> in_place;
   };
 
+  static std::size_t row_axis(Lanes lanes) { return lanes == Lanes::Channels ? x_axis : y_axis; }
+
+  /// A set's taps, with those that can share a run as neighbours. The tile has no say in this,
+  /// since it is the order of the sum.
+  [[nodiscard]] std::map<std::pair<Coord, Index>, std::size_t> in_sliding_order(
+      const PhaseSet& set, const Geometry& geometry) const {
+    std::map<std::pair<Coord, Index>, std::size_t> order;
+    for (std::size_t tap = 0; tap < set.offsets.size(); ++tap) {
+      Coord band = set.offsets[tap];
+      band[row_axis_] %= geometry.axes[row_axis_].step();
+      order[{band, set.offsets[tap][row_axis_]}] = tap;
+    }
+    return order;
+  }
+
   Isa isa_;
-  Index copies_;  // Of each weight.
+  std::size_t row_axis_;
+  Index tap_size_ = 0;
   Index channel_size_ = 0;
   std::vector<Phase> phases_;
   FloatBuffer packed_;

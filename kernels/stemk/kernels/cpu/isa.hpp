@@ -132,6 +132,27 @@ struct Slab {
   }
 };
 
+/// Taps whose inputs lie one row apart, so that neighbouring rows share most of them.
+struct TapRun {
+  Index input;
+  Index weights;  ///< From the bias.
+  Index taps;
+};
+constexpr int longest_run = 4;
+
+/// `output[row][lane] = bias[lane] + sum(input[row][tap][lane] * weights[tap][lane])`.
+struct Lanewise {
+  Loop rows{};
+  Index lanes = 0;
+  const float* input = nullptr;
+  float* output = nullptr;
+  const TapRun* runs = nullptr;
+  const TapRun* runs_end = nullptr;
+  const float* bias = nullptr;  ///< It and the weights are padded to whole vectors.
+  Index weight_tap = 0;
+  Index weight_lane = 0;  ///< 1, or 0 if one vector serves all lanes.
+};
+
 /// One stage of a Winograd convolution: a small matrix applied to whole vectors of channels.
 struct Transform {
   int points = 0;
@@ -193,10 +214,7 @@ struct Isa {
   /// Likewise for each column, into a panel. Returns whether all of them are even.
   bool (*balance_panel)(Extent, Plane<const float> from, const float* factors, float* to,
                         float* scales, float* pair_products);
-  /// A product where `a` too is a vector of lanes. It needs both row tables, a depth of 1 and
-  /// a bias. With `b_step = 1`, `b` and the bias have a value for each lane, and are padded to
-  /// whole vectors. With `b_step = 0`, one vector of each serves all lanes.
-  void (*multiply_lanewise)(const Product&);
+  void (*multiply_lanewise)(const Lanewise&);
   /// A product where the steps of `a` and `b` are contiguous and `b_panel` is the stride of one
   /// lane. It takes no taps, tables or bias.
   void (*dot)(const Product&);

@@ -2,8 +2,8 @@
 
 // clang-format off
 #include "stemk/kernels/cpu/vector/tile.inc"
-#include "stemk/kernels/cpu/vector/lanewise.inc"
 #include "stemk/kernels/cpu/vector/copy.inc"
+#include "stemk/kernels/cpu/vector/lanewise.inc"
 #include "stemk/kernels/cpu/vector/dot.inc"
 #include "stemk/kernels/cpu/vector/winograd.inc"
 #include "stemk/kernels/cpu/vector/pair.inc"
