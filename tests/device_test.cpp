@@ -37,6 +37,24 @@ TEST_CASE("a buffer is zeroed and aligned, copies any strides in and out, and mo
   CHECK(has(failure_of([] { Buffer{Layout{4}.on(Device::cuda())}; }), "Buffer: context"));
 }
 
+TEST_CASE("copy transposes short lines of many channels, and pieces that are unevenly spaced") {
+  for_each_isa([](const Context& context) {
+    Random random{1};
+    for (const Layout& other :
+         {Layout{{37, 70, 30}, {1, 31 * 37, 37}}, Layout{{37, 70, 2}, {1, 4 * 37, 37}},
+          Layout{{5, 9, 7}, {1, 50, 6}}}) {
+      const Tensor dense = Tensor::of(other.shape(), Order::Dense, random);
+      const Tensor there{other, random};
+      const Tensor back{other.shape(), random};
+      stemk::copy(context, dense, there);
+      stemk::copy(context, there, back);
+      CHECK(same_bits(there.values(), dense.values()));
+      CHECK(same_bits(back.values(), dense.values()));
+      CHECK((there.gaps_intact() && back.gaps_intact()));
+    }
+  });
+}
+
 TEST_CASE("a GPU's memory is an error where nothing can reach it") {
   const Context context{isolated({.force_cpu = true})};
   float numbers[3] = {1, 2, 3};

@@ -62,7 +62,9 @@ class Consumer(unittest.TestCase):
 
     def installed(self):
         """Installs the build away from its prefix, and returns where that is."""
-        self.call("meson", "install", "-C", BUILD, "--no-rebuild", "--destdir", self.folder / "root")
+        self.call(
+            "meson", "install", "-C", BUILD, "--no-rebuild", "--destdir", self.folder / "root"
+        )
         self.environment["PKG_CONFIG_PATH"] = str(next(self.folder.rglob("stemk.pc")).parent)
         return next(self.folder.rglob("include/stemk")).parent.parent
 

@@ -71,12 +71,14 @@ struct Phrase {
 
   Phrase(const char* letters)
       : value(letters),
-        write([](std::string& text, const void* from) { text += static_cast<const char*>(from); }) {}
+        write([](std::string& text, const void* from) { text += static_cast<const char*>(from); }) {
+  }
 
   template <class T>
   Phrase(const T& part)
-      : value(&part),
-        write([](std::string& text, const void* from) { append(text, *static_cast<const T*>(from)); }) {}
+      : value(&part), write([](std::string& text, const void* from) {
+          append(text, *static_cast<const T*>(from));
+        }) {}
 };
 
 STEMK_COLD inline std::string spell(std::initializer_list<Phrase> phrases) {
@@ -99,7 +101,8 @@ struct Argument {
 
 [[noreturn]] STEMK_COLD inline void throw_expected(ErrorCode code, Argument argument,
                                                    std::initializer_list<Phrase> expected) {
-  throw Error(code, concat(argument.operation, ": ", argument.name, ": expected ", spell(expected)));
+  throw Error(code,
+              concat(argument.operation, ": ", argument.name, ": expected ", spell(expected)));
 }
 
 /// Throws "operation: argument: expected ...".

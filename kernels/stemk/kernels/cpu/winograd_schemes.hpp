@@ -102,7 +102,11 @@ inline std::vector<Scheme> schemes_for(const Axis& axis) {
 inline std::vector<Schemes> winograd_schemes(const Geometry& geometry) {
   std::vector<Schemes> all;
   const auto dilated_phases = [](const Axis& axis) { return axis.transposed && axis.dilation > 1; };
-  if (std::any_of(geometry.axes.begin(), geometry.axes.end(), dilated_phases)) return all;
+  // A block is one product, but gates that begin in the middle of a group would span two.
+  const Index groups = geometry.problem.groups;
+  const bool splits_group = geometry.problem.activation.is_gate() && groups > 1 && groups % 2 == 1;
+  if (splits_group || std::any_of(geometry.axes.begin(), geometry.axes.end(), dilated_phases))
+    return all;
   for (const Scheme y : schemes_for(geometry.axes[y_axis])) {
     for (const Scheme x : schemes_for(geometry.axes[x_axis])) {
       // The two axes' errors multiply: two of 6 points are as inexact as one of 8.
