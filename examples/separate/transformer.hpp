@@ -147,7 +147,7 @@ class Tower {
  public:
   /// `suffix` is "_t" for the waveform's. `positions` is `[tokens, width]`.
   Tower(const Context& context, Checkpoint& checkpoint, const Settings& settings,
-        const std::string& suffix, const Output& bottom, Index longest, Table positions)
+        const std::string& suffix, const Output& bottom, Index longest, const Table& positions)
       : context_(context),
         bottom_(bottom),
         positions_(std::move(positions) * settings.position_embedding),

@@ -32,7 +32,7 @@ bool is_right(const stemk::Context& context, int taps) {
 
 }
 
-bool PART() {  // NOLINT(readability-identifier-naming)
+bool PART() {
   bool right = true;
   for (const char* isa : {"generic", "avx2", "avx512"}) {
     const stemk::Context context{{.max_isa = isa}};

@@ -22,11 +22,9 @@ thread_local int contexts_pushed = 0;
 template <class T>
 T* across(T* pointer) {
   if (pointer == nullptr) return nullptr;
-  // NOLINTNEXTLINE(performance-no-int-to-ptr)
   return reinterpret_cast<T*>(reinterpret_cast<std::uintptr_t>(pointer) ^ std::uintptr_t{1} << 46);
 }
 
-// NOLINTNEXTLINE(performance-no-int-to-ptr)
 float* floats_at(CUdeviceptr address) { return across(reinterpret_cast<float*>(address)); }
 
 CUresult queue_on(CUstream stream) {
@@ -73,7 +71,6 @@ cudnnStatus_t set(Field& field, const Value& value) {
 }
 
 // The names and types below are NVIDIA's.
-// NOLINTBEGIN(readability-identifier-naming,readability-inconsistent-declaration-parameter-name,readability-named-parameter,readability-non-const-parameter)
 struct cudnnContext {
   CUstream stream;
 };
@@ -318,4 +315,3 @@ cudnnStatus_t cudnnConvolutionBackwardData(cudnnHandle_t handle, const void*,
                   view_of(dy, input->layout), view_of(dx, output->layout));
 }
 }
-// NOLINTEND(readability-identifier-naming,readability-inconsistent-declaration-parameter-name,readability-named-parameter,readability-non-const-parameter)

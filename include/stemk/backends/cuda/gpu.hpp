@@ -133,7 +133,6 @@ class Gpu::Turn {
   std::shared_ptr<float> allocate(Index count) {
     CUdeviceptr address = 0;
     driver_.check(driver_.cuMemAlloc(&address, to_size(std::max<Index>(count, 1)) * sizeof(float)));
-    // NOLINTNEXTLINE(performance-no-int-to-ptr): the driver gives addresses as integers.
     return gpu_.owned(reinterpret_cast<float*>(address),
                       [free = driver_.cuMemFree](float* data) { free(address_of(data)); });
   }

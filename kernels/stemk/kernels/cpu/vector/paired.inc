@@ -185,8 +185,8 @@ STEMK_INLINE void balanced_panel(Slab& s, const BalancedStrip& strip, Index lane
   if constexpr (Vectors > 1) {
     if (s.lanes - lane < Index{Vectors} * width) return balanced_panel<Vectors - 1>(s, strip, lane);
   }
-  s.balance->paired ? balanced_tile<Vectors, 1>(s, strip, lane)
-                    : balanced_tile<Vectors, Vectors>(s, strip, lane);
+  if (s.balance->paired) return balanced_tile<Vectors, 1>(s, strip, lane);
+  balanced_tile<Vectors, Vectors>(s, strip, lane);
 }
 
 inline void multiply_balanced(Slab& s) {
