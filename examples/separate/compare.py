@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import warnings
 from fractions import Fraction
 from pathlib import Path
 from typing import Any
@@ -78,6 +79,7 @@ def export(model_file: Path, path: Path) -> None:
     model = load_safetensors_model(model_file).eval()
     mix = torch.randn(1, 2, int(model.segment * model.samplerate))
     spectrum = model._magnitude(model._spec(mix))
+    warnings.simplefilter("ignore")  # Tracing warns of each fixed size.
     torch.backends.mha.set_fastpath_enabled(False)
     torch.onnx.export(
         WithoutFourier(model).eval(),

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cstdlib>
 #include <numeric>
 
 #ifdef _WIN32
@@ -31,7 +32,9 @@ std::size_t page_size() { return static_cast<std::size_t>(sysconf(_SC_PAGESIZE))
 
 std::shared_ptr<float> guarded_pages(std::size_t bytes) {
   const std::size_t total = bytes + 2 * page_size();
-  void* base = mmap(nullptr, total, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  // qemu reads the lanes that a masked AVX2 load leaves out.
+  const int guard = std::getenv("STEMK_TEST_READABLE_GUARDS") != nullptr ? PROT_READ : PROT_NONE;
+  void* base = mmap(nullptr, total, guard, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   void* usable = static_cast<char*>(base) + page_size();
   if (base == MAP_FAILED || mprotect(usable, bytes, PROT_READ | PROT_WRITE) != 0)
     throw std::bad_alloc();
