@@ -3,6 +3,7 @@
 #include <atomic>
 #include <chrono>
 #include <condition_variable>
+#include <cstdint>
 #include <exception>
 #include <functional>
 #include <mutex>
@@ -27,23 +28,28 @@ class Crew {
   Crew& operator=(const Crew&) = delete;
 
   ~Crew() {
-    announce(dismissed);
+    announce(0);
     for (std::thread& thread : threads_) thread.join();
   }
 
-  /// The caller is worker 0. It never waits for a thread that has not begun.
+  /// The caller is worker 0, and never waits for a thread that has not begun. Each thread keeps its
+  /// index, so that it finds its own part of the data in its cache.
   void run(int count, Job job) {
     hire(count - 1);
     job_ = &job;
     finished_.store(0, std::memory_order_relaxed);
-    announce(count - 1);
+    announce(count);
     job(0);
-    const int begun = count - 1 - tickets_.exchange(0);
+    const int begun = call_.exchange({round_, 1, 0}).begun;
     for (int spins = 0; finished_.load(std::memory_order_acquire) != begun; ++spins) relax(spins);
   }
 
  private:
-  static constexpr int dismissed = -1;
+  struct alignas(8) Call {
+    std::uint32_t round;
+    std::uint16_t workers;  // 1 once it has closed, and 0 to dismiss the crew.
+    std::uint16_t begun;
+  };
 
   /// Now and then, lets the thread that is awaited have this core.
   static void relax(int spins) {
@@ -55,45 +61,53 @@ class Crew {
 
   void hire(int count) {
     try {
-      while (std::ssize(threads_) < count) threads_.emplace_back([this] { serve(); });
+      while (std::ssize(threads_) < count)
+        threads_.emplace_back([this, index = static_cast<int>(threads_.size()) + 1, seen = round_] {
+          serve(index, seen);
+        });
     } catch (const std::exception&) {
       // The system has no more threads to give, so those that exist do all the work.
     }
   }
 
-  void announce(int tickets) {
-    tickets_.store(tickets);
+  void announce(int workers) {
+    call_.store({++round_, static_cast<std::uint16_t>(workers), 0});
     if (sleepers_.load() == 0) return;
     const std::lock_guard lock{mutex_};
     wake_.notify_all();
   }
 
-  void serve() {
-    for (int ticket = await_tickets(); ticket != dismissed; ticket = await_tickets()) {
-      if (ticket == 0 || !tickets_.compare_exchange_strong(ticket, ticket - 1)) continue;
-      (*job_)(ticket);
+  void serve(int index, std::uint32_t seen) {
+    for (Call call = await_call(seen); call.workers != 0; call = await_call(seen)) {
+      const Call joined{call.round, call.workers, static_cast<std::uint16_t>(call.begun + 1)};
+      const bool is_wanted = index < call.workers;
+      if (is_wanted && !call_.compare_exchange_strong(call, joined)) continue;
+      seen = call.round;
+      if (!is_wanted) continue;
+      (*job_)(index);
       finished_.fetch_add(1, std::memory_order_release);
     }
   }
 
-  int await_tickets() {
+  Call await_call(std::uint32_t seen) {
     const auto deadline = std::chrono::steady_clock::now() + std::chrono::microseconds(200);
     for (int spins = 0; spins % 64 != 63 || std::chrono::steady_clock::now() < deadline; ++spins) {
-      if (const int tickets = tickets_.load(); tickets != 0) return tickets;
+      if (const Call call = call_.load(); call.round != seen) return call;
       relax(spins);
     }
     std::unique_lock lock{mutex_};
     ++sleepers_;
-    if (tickets_.load() == 0) wake_.wait(lock);
+    while (call_.load().round == seen) wake_.wait(lock);
     --sleepers_;
-    return tickets_.load();
+    return call_.load();
   }
 
   std::vector<std::thread> threads_;
   std::mutex mutex_;
   std::condition_variable wake_;
   const Job* job_ = nullptr;
-  std::atomic<int> tickets_{0};  // Worker indices still to be taken.
+  std::uint32_t round_ = 0;
+  std::atomic<Call> call_{Call{0, 1, 0}};
   std::atomic<int> finished_{0};
   std::atomic<int> sleepers_{0};
 };

@@ -38,25 +38,51 @@ constexpr Index spread_pitch(Index floats) {
   return (lines % 4 == 0 ? lines + 1 : lines) * line_floats;
 }
 
-/// Calls `work(worker, begin, end)` on ranges that cover `[0, tasks)`. The ranges shrink as the
-/// end nears, so that neighbouring tasks mostly share a core and all threads finish together.
-template <class Work>
-void share_out(Workers& workers, int threads, Index tasks, const Work& work) {
+/// Each worker calls `hire(worker)` once, and the result with `(begin, end)` for each of its
+/// ranges, which together cover `[0, tasks)`. A worker begins with its own share, which an earlier
+/// run or layer left in its cache, and then helps the others. The ranges shrink as a share's end
+/// nears, so that all threads finish together.
+template <class Hire>
+void share_among(Workers& workers, int threads, Index tasks, const Hire& hire) {
   if (threads <= 1 || tasks <= 1) {
     const FloatMode mode;
-    return work(0, Index{0}, tasks);
+    return hire(0)(Index{0}, tasks);
   }
-  std::atomic<Index> next{0};
+  struct alignas(64) Share {
+    std::atomic<Index> taken{0};
+  };
+  constexpr int most_shares = 32;
+  Share shares[most_shares];
+  const int helpers = static_cast<int>(std::min<Index>(threads, tasks));
+  const int count = std::min(helpers, most_shares);
+  const auto start_of = [&](Index share) {
+    return tasks / count * share + std::min(share, tasks % count);
+  };
   const auto drain = [&](int worker) {
     const FloatMode mode;
-    for (Index begin = next.load(std::memory_order_relaxed); begin < tasks;) {
-      const Index end = begin + ceil_div(tasks - begin, Index{2} * threads);
-      if (!next.compare_exchange_weak(begin, end, std::memory_order_relaxed)) continue;
-      work(worker, begin, end);
-      begin = next.load(std::memory_order_relaxed);
+    auto work = hire(worker);
+    for (int turn = 0; turn < count; ++turn) {
+      const int share = (worker + turn) % count;
+      std::atomic<Index>& taken = shares[share].taken;
+      const Index first = start_of(share);
+      const Index size = start_of(share + 1) - first;
+      for (Index begin = taken.load(std::memory_order_relaxed); begin < size;) {
+        const Index end = begin + ceil_div(size - begin, 1 + ceil_div(helpers, count));
+        if (!taken.compare_exchange_weak(begin, end, std::memory_order_relaxed)) continue;
+        work(first + begin, first + end);
+        begin = taken.load(std::memory_order_relaxed);
+      }
     }
   };
-  workers.run(static_cast<int>(std::min<Index>(threads, tasks)), Job{&drain});
+  workers.run(helpers, Job{&drain});
+}
+
+/// The same for `work(worker, begin, end)`, which keeps nothing from one range to the next.
+template <class Work>
+void share_out(Workers& workers, int threads, Index tasks, const Work& work) {
+  share_among(workers, threads, tasks, [&](int worker) {
+    return [&work, worker](Index begin, Index end) { work(worker, begin, end); };
+  });
 }
 
 }

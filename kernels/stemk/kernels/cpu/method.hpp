@@ -94,7 +94,8 @@ inline Location locate(const Geometry& geometry, const Frame& frame, const Coord
 inline double transfer_cycles(const Geometry& geometry, const Isa& isa, Lanes lanes,
                               double elements) {
   const bool transposes = geometry.problem.channels_last != (lanes == Lanes::Channels);
-  return elements * (transposes ? 0.25 + 1.6 / real(isa.width) : 1.2 / real(isa.width));
+  const double shuffles = geometry.problem.channels_last ? 0.4 : 0.25;
+  return elements * (transposes ? shuffles + 1.6 / real(isa.width) : 1.2 / real(isa.width));
 }
 
 inline double input_elements(const Geometry& geometry) {

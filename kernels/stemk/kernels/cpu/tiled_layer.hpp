@@ -38,10 +38,9 @@ class TiledLayer final : public LayerKernel {
             ? 1
             : std::min(threads_,
                        machine_.threads_for(cycles_a_position_ * real(volume(run.sweep.count))));
-    share_out(workers, threads, volume(run.tiles) * blocks_,
-              [&](int worker, Index begin, Index end) {
-                Worker{*this, run, scratch + worker * worker_size_}.run_tasks(begin, end);
-              });
+    share_among(workers, threads, volume(run.tiles) * blocks_, [&](int worker) {
+      return Worker{*this, run, scratch + worker * worker_size_};
+    });
   }
 
  private:
@@ -70,7 +69,7 @@ class TiledLayer final : public LayerKernel {
                                                : tensor.stride[x_axis] == 1 && step == 1;
       };
       outgrows_cache = call.input.layout().elements() + outputs + layer.weights_ >
-                       layer.machine_.caches.last / 8;
+                       layer.machine_.caches.last / (tiling.by_strip() ? 2 : 8);
       input_in_place =
           layer.method_->reads_in_place && has_lanes(input, layer.geometry_.axes[x_axis].step());
       output_in_place = epilogue.empty() && !tiling.joins_lines &&
@@ -98,11 +97,11 @@ class TiledLayer final : public LayerKernel {
       task_.ahead = run.outgrows_cache && layer.method_->density > 0 ? &ahead_ : nullptr;
     }
 
-    void run_tasks(Index begin, Index end) {
+    void operator()(Index begin, Index end) {
       Coord tile = place_at(begin == 0 ? 0 : begin / layer_.blocks_, run_.tiles);
       Index block = begin == 0 ? 0 : begin % layer_.blocks_;
       for (Index left = end - begin; left > 0; block = 0) {
-        enter(tile);
+        if (tile != tile_) enter(tile);
         const bool has_next = next_place(tile, run_.tiles) && left > layer_.blocks_ - block;
         for (bool first = true; block < layer_.blocks_ && left > 0;
              ++block, --left, first = false) {
@@ -168,8 +167,7 @@ class TiledLayer final : public LayerKernel {
                              next.first_input, next.inputs),
                          work * real(channels));
       };
-      // Along channels, products fetch the caller's memory for themselves, strip by strip.
-      const bool by_strip = tiling_.lanes == Lanes::Channels && !tiling_.whole_vectors;
+      const bool by_strip = tiling_.by_strip();
       if (by_strip && run_.input_in_place && layer_.geometry_.problem.taps() == 1) {
         ahead_.input.clear();
       } else if (layer_.geometry_.problem.groups > 1) {
@@ -292,7 +290,7 @@ class TiledLayer final : public LayerKernel {
     float* gates_;
     Task task_{};
     Lookaheads ahead_;
-    Coord tile_{};
+    Coord tile_{-1};
     Region input_{};  // What `task_.input` holds.
     Region output_{};
     bool whole_granules_ = true;

@@ -30,6 +30,9 @@ struct TileRules {
   /// Lanes run on through the halo from one line to the next, and the output has gaps to match.
   bool joins_lines = false;
   bool whole_vectors = false;  ///< Lanes are read and written in whole vectors.
+
+  /// Products walk through the caller's memory in order, and fetch it for themselves.
+  [[nodiscard]] bool by_strip() const { return lanes == Lanes::Channels && !whole_vectors; }
 };
 
 struct Tiling : TileRules {
@@ -49,8 +52,9 @@ inline Coord tile_of(const Geometry& geometry, const TileRules& rules, Index pos
   for (std::size_t a = axis_count; a-- > 0;) {
     const Index granule = rules.granule[a];
     const Index all = ceil_div(geometry.planned[a], granule);
-    const Index count =
-        even_piece(all, granules, all > granules && granules >= multiple ? multiple : 1);
+    Index count = even_piece(all, granules, all > granules && granules >= multiple ? multiple : 1);
+    // Whole register tiles are not worth a sliver of a last tile, which leaves a thread idle.
+    if (a != x_axis && 4 * count > 5 * even_piece(all, granules)) count = even_piece(all, granules);
     multiple /= std::gcd(multiple, count);
     tile[a] = count * granule;
     granules = tile[a] < geometry.planned[a] ? 1 : granules / count;
