@@ -88,6 +88,26 @@ TEST_CASE("every algorithm matches the reference, with the same bits on any numb
   }
 }
 
+TEST_CASE("each task is done once, and each worker is hired once, whatever the size of the job") {
+  constexpr int size = 40;
+  stemk::detail::ThreadPool pool{size, {}};
+  Random random{1};
+  for (int round = 0; round < 300; ++round) {
+    const auto threads = static_cast<int>(random.between(1, size));
+    std::vector<std::atomic<int>> done(static_cast<std::size_t>(random.between(1, 200)));
+    std::vector<std::atomic<int>> hired(static_cast<std::size_t>(threads));
+    cpu::share_among(pool, threads, std::ssize(done), [&](int worker) {
+      ++hired.at(static_cast<std::size_t>(worker));
+      return [&](Index begin, Index end) {
+        std::for_each(done.begin() + begin, done.begin() + end, [](auto& count) { ++count; });
+        std::this_thread::yield();
+      };
+    });
+    REQUIRE(std::count(done.begin(), done.end(), 1) == std::ssize(done));
+    REQUIRE(std::all_of(hired.begin(), hired.end(), [](const auto& count) { return count <= 1; }));
+  }
+}
+
 TEST_CASE("every algorithm keeps the error within the contract") {
   Random random{1};
   for (LayerCase layer : {LayerCase::of(false, {1, 512, 12, 12}, {16, 512, 3, 3}, 1, 1),
