@@ -43,7 +43,8 @@ struct Host {
       if (std::find(names.begin(), names.end(), isa.name) - names.begin() <= settings.max_isa)
         machine.isa = isa;
     }
-    machine.has_spare_adders = processor.has_spare_adders && machine.isa.width >= 8;
+    // With 16 registers, a paired tile is too small to gain anything.
+    machine.has_spare_adders = processor.has_spare_adders && machine.isa.width == 16;
     return machine;
   }
 };

@@ -26,8 +26,7 @@ inline double paired_estimate(Lanes lanes, const Geometry& geometry, const Machi
   const double filters =
       real(round_up(geometry.problem.out_channels, along_channels ? isa.width : isa.paired_rows));
   const double depth = real(geometry.problem.in_channels());
-  const double share = isa.paired_panel > 2 * isa.width ? 0.76 : 0.92;
-  return machine.cycles_for(positions * filters * (share * depth + 8)) +
+  return machine.cycles_for(positions * filters * (0.76 * depth + 8)) +
          positions *
              (along_channels ? depth * 4 / real(isa.width) + 60 : depth * 2.5 / real(isa.width)) +
          transfer_cycles(geometry, isa, lanes,
