@@ -173,7 +173,11 @@ def layer_list(name: str) -> Path:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="./run peers", description=__doc__)
+    parser = argparse.ArgumentParser(
+        prog="./run peers",
+        description="Races stemk against the fastest peer on each layer.",
+        epilog="Also: ./run peers wavenet, ./run peers separate, and ./run peers publish RACE.json CHART.svg.",
+    )
     parser.add_argument(
         "lists",
         nargs="*",

@@ -150,7 +150,7 @@ class Tower {
         const std::string& suffix, const Output& bottom, Index longest, const Table& positions)
       : context_(context),
         bottom_(bottom),
-        positions_(std::move(positions) * settings.position_embedding),
+        positions_(positions * settings.position_embedding),
         sequence_(positions_.rows(), longest, positions_.cols(),
                   checkpoint.shape("crosstransformer.layers.0.linear1.weight")[0]),
         input_norm_(context, checkpoint, "crosstransformer.norm_in" + suffix, positions_.cols()) {
