@@ -107,6 +107,7 @@ class Erased final : public AnyBackend {
 
 }
 
+/// Creates a backend when a context first wants it, or throws why it cannot.
 using BackendFactory = std::function<std::unique_ptr<AnyBackend>(const BackendSetup&)>;
 
 /// A backend that is not yet created, for `Options::backends`.

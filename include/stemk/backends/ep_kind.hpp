@@ -112,6 +112,7 @@ struct backend_traits {
   static constexpr bool available = built_in && supported;
 };
 
+/// The type of the tag `on`.
 template <EpKind Kind>
 struct On {
   static_assert(backend_traits<Kind>::built_in,

@@ -89,6 +89,7 @@ struct GemmOptions {
   Precision precision = Precision::exact;
 };
 
+/// How `attention` scales and hides scores.
 struct AttentionOptions {
   std::optional<float> scale{};  ///< Of the scores. The default is `1 / sqrt(depth)`.
   /// Added to the scores, and broadcast to `[..., queries, keys]`. Minus infinity hides a key.
@@ -97,6 +98,7 @@ struct AttentionOptions {
   bool causal = false;
 };
 
+/// As the last fields of `ConvOptions`.
 struct LinearOptions {
   Precision precision = Precision::fp32;
   Activation activation{};

@@ -8,6 +8,7 @@
 
 namespace stemk::inline STEMK_ABI {
 
+/// What a provider may be asked to do.
 enum class Operation { Gemm, Linear, Conv, ConvTranspose };
 
 constexpr const char* name(Operation operation) {

@@ -8,6 +8,7 @@
 
 namespace stemk::inline STEMK_ABI {
 
+/// What a context knows of a provider.
 enum class ProviderState {
   Untried,  ///< It has not been wanted yet.
   Healthy,
@@ -22,6 +23,7 @@ constexpr std::string_view name(ProviderState state) {
   return names[static_cast<std::size_t>(state)];
 }
 
+/// One provider, and why it is in or out of the chain.
 struct ProviderStatus {
   EpKind kind = EpKind::Cpu;
   std::string name{};
@@ -38,6 +40,7 @@ struct SettingInForce {
   std::string value;
 };
 
+/// A context's machine, settings and providers, as `stemk-info` prints them.
 struct Report {
   std::string version;
   std::string processor;
