@@ -1,46 +1,27 @@
 """Turns the JSON of a race into the manual's table and chart: ./run peers publish RACE.json CHART.svg"""
 
 import json
-import statistics
 import sys
 from collections import defaultdict
-from dataclasses import dataclass
 from pathlib import Path
 
 from matplotlib import pyplot
-from race import Result, duration
+from race import Result, Summary, duration, summarise
 
 # Sweeps have no meaningful total.
 SWEEPS = ("awkward", "gemm_small", "gemm_large")
 
 
-@dataclass
-class Summary:
-    ours: float
-    theirs: float
-    floor: float
-    speed: float
-    worst: float
-
-
-def summarise(results: list[Result], is_sweep: bool) -> Summary:
-    ours, theirs, floor = (
-        sum(r.count * getattr(r, key) for r in results) for key in ("ours", "theirs", "floor")
-    )
-    ratios = [r.theirs / r.ours for r in results]
-    speed = statistics.geometric_mean(ratios) if is_sweep else theirs / ours
-    return Summary(ours, theirs, floor, speed, min(ratios))
+def speed_of(row: str, summary: Summary) -> float:
+    is_sweep = row.split(",")[0] in SWEEPS
+    return summary.geometric_mean if is_sweep else summary.theirs / summary.ours
 
 
 def read(path: Path) -> dict[str, dict[int, Summary]]:
     """By row and then by threads. A part that is under 5% of its model's time is left out."""
     rows: dict[str, dict[int, Summary]] = defaultdict(dict)
     for entry in json.loads(path.read_text(encoding="utf-8")):
-        parts = defaultdict(list)
-        for layer in entry["layers"]:
-            kind = "convolutions" if layer["layer"].startswith("conv") else "products"
-            parts[kind].append(Result(**layer))
-        summaries = {kind: summarise(p, entry["list"] in SWEEPS) for kind, p in parts.items()}
+        summaries = summarise([Result(**layer) for layer in entry["layers"]])
         total = sum(summary.theirs for summary in summaries.values())
         for kind, summary in summaries.items():
             if summary.theirs > total / 20:
@@ -52,13 +33,13 @@ def print_table(rows: dict[str, dict[int, Summary]]) -> None:
     for name, by_threads in rows.items():
         first = next(iter(by_threads.values()))
         cells = [duration(t).strip() for t in (first.ours, first.theirs, first.floor)]
-        cells += [f"{summary.speed:.2f}x" for summary in by_threads.values()]
+        cells += [f"{speed_of(name, summary):.2f}x" for summary in by_threads.values()]
         cells += [f"{min(summary.worst for summary in by_threads.values()):.2f}x"]
         print("|", " | ".join([name, *cells]), "|")
 
 
 def draw(rows: dict[str, dict[int, Summary]], path: Path) -> None:
-    speeds = sorted((next(iter(row.values())).speed, name) for name, row in rows.items())
+    speeds = sorted((speed_of(name, next(iter(row.values()))), name) for name, row in rows.items())
     pyplot.rcParams |= {"svg.fonttype": "none", "svg.hashsalt": "stemk", "font.size": 9}
     figure, axes = pyplot.subplots(figsize=(7, 4), layout="constrained")
     bars = axes.barh(

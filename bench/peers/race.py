@@ -96,7 +96,18 @@ def duration(seconds: float) -> str:
     return f"{seconds * scale:9.2f} {unit}"
 
 
-def print_totals(name: str, results: list[Result]) -> None:
+@dataclass
+class Summary:
+    ours: float
+    theirs: float
+    floor: float
+    geometric_mean: float
+    worst: float
+
+
+def summarise(results: list[Result]) -> dict[str, Summary]:
+    """The totals of a list's convolutions and of its products, where it has them."""
+    summaries = {}
     for kind, is_conv in (("convolutions", True), ("products", False)):
         part = [r for r in results if r.layer.startswith("conv") == is_conv]
         if not part:
@@ -105,9 +116,17 @@ def print_totals(name: str, results: list[Result]) -> None:
             sum(r.count * getattr(r, key) for r in part) for key in ("ours", "theirs", "floor")
         )
         ratios = [r.theirs / r.ours for r in part]
+        summaries[kind] = Summary(
+            ours, theirs, floor, statistics.geometric_mean(ratios), min(ratios)
+        )
+    return summaries
+
+
+def print_totals(name: str, results: list[Result]) -> None:
+    for kind, s in summarise(results).items():
         print(
-            f"{name + ', ' + kind:44}{duration(ours)}{duration(theirs)}{theirs / ours:7.2f}x"
-            f"  floor {duration(floor).strip()}, geometric mean {statistics.geometric_mean(ratios):.2f}x, worst {min(ratios):.2f}x"
+            f"{name + ', ' + kind:44}{duration(s.ours)}{duration(s.theirs)}{s.theirs / s.ours:7.2f}x"
+            f"  floor {duration(s.floor).strip()}, geometric mean {s.geometric_mean:.2f}x, worst {s.worst:.2f}x"
         )
 
 

@@ -126,6 +126,25 @@ inline bool lies_as(const Layout& a, const Layout& b) {
   return true;
 }
 
+/// The axes by rising stride, which is innermost first.
+inline Shape axes_by_stride(const Layout& layout) {
+  Shape order;
+  const auto step = [&](int place) { return magnitude(layout.strides()[order[place]]); };
+  for (int axis = 0; axis < layout.rank(); ++axis) {
+    order.push_back(axis);
+    for (int place = axis; place > 0 && step(place - 1) > step(place); --place)
+      std::swap(order[place - 1], order[place]);
+  }
+  return order;
+}
+
+/// One value for each index of `axis`, repeated along all the others.
+inline Layout varying_along(int axis, const Shape& shape, Index stride = 1) {
+  Shape strides = Shape::filled(shape.rank(), 0);
+  strides[axis] = stride;
+  return {shape, strides};
+}
+
 /// `axis` counted from the front, where a negative one counts from the back.
 inline int checked_axis(Argument argument, Index axis, int rank) {
   if (axis < -rank || axis >= rank) {

@@ -231,8 +231,8 @@ class Chain {
       provider.identity = concat(provider.name, " ", info.version, "; device ", info.device,
                                  "; driver ", info.driver);
       provider.info = info;
-      for (int gpu = 0; provider.kind == EpKind::Cuda && gpu < count_gpus(); ++gpu) {
-        if (gpu == std::ssize(provider.devices))
+      if (provider.kind == EpKind::Cuda && provider.devices.empty()) {
+        for (int gpu = 0, gpus = count_gpus(); gpu < gpus; ++gpu)
           provider.devices.push_back(Device::cuda(gpu).name());
       }
       provider.backend = std::move(backend);

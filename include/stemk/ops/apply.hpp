@@ -38,9 +38,7 @@ inline void apply(const Context& context, const View<const float>& input, const 
   if (!options.scale.absent()) {
     check_per_channel({"apply", "scale"}, options.scale, shape[axis]);
     check_apart({"apply", "output"}, output, "scale", options.scale);
-    Shape strides = Shape::filled(shape.rank(), 0);
-    strides[axis] = options.scale.strides()[0];
-    scale.emplace(options.scale.data(), shape, strides);
+    scale.emplace(options.scale.data(), varying_along(axis, shape, options.scale.strides()[0]));
   }
   if (output.layout().elements() == 0) return;
   context.engine()->apply(

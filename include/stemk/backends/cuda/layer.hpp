@@ -46,13 +46,9 @@ class Layer final : public LayerKernel {
       convolve(turn, call.input, sums);
     }
 
-    const auto by_channel = [&](const View<float>& values) {
-      Shape strides = Shape::filled(shape.rank(), 0);
-      strides[1] = 1;
-      return View<const float>{values.data(), shape, strides};
-    };
-    const View<const float> bias = by_channel(bias_);
-    const View<const float> scale = by_channel(scale_);
+    const Layout by_channel = varying_along(1, shape);
+    const View<const float> bias{bias_.data(), by_channel};
+    const View<const float> scale{scale_.data(), by_channel};
     const bool to_host = call.output.device().is_host();
     const bool has_steps = !bias_.absent() || !scale_.absent() || call.addend != nullptr ||
                            problem_.activation.kind != Kind::None;

@@ -34,23 +34,12 @@ struct Box {
 template <class Source>
 void elementwise(const Machine& machine, Workers& workers, const Epilogue& epilogue,
                  int channel_axis, const View<float>& output, double cycles, Source source) {
-  const int rank = output.rank();
   const Shape& shape = output.shape();
-  std::array<int, Shape::capacity> order{};  // Innermost first.
-  for (int axis = 0; axis < rank; ++axis) {
-    std::size_t place = to_size(axis);
-    for (; place > 0 &&
-           magnitude(output.strides()[order[place - 1]]) > magnitude(output.strides()[axis]);
-         --place) {
-      order[place] = order[place - 1];
-    }
-    order[place] = axis;
-  }
-  const std::span<const int> axes{order.data(), to_size(rank)};
+  const Shape axes = axes_by_stride(output.layout());
   Shape full = shape;
   Index size = 1;
   Index boxes = 1;
-  for (const int axis : axes) {
+  for (const Index axis : axes) {
     full[axis] = even_piece(shape[axis], box_floats / size);
     size *= full[axis];
     boxes *= ceil_div(shape[axis], full[axis]);
@@ -65,7 +54,7 @@ void elementwise(const Machine& machine, Workers& workers, const Epilogue& epilo
       Box box{shape, shape, shape};
       Index rest = index;
       Index length = 1;
-      for (const int axis : axes) {
+      for (const Index axis : axes) {
         const Index count = ceil_div(shape[axis], full[axis]);
         box.origin[axis] = rest % count * full[axis];
         box.extent[axis] = std::min(full[axis], shape[axis] - box.origin[axis]);

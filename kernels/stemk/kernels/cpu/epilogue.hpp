@@ -51,9 +51,7 @@ class ChannelScale {
     if (scale.absent()) return;
     factors_ = FloatBuffer(scale.shape()[0]);
     for (Index i = 0; i < factors_.size(); ++i) factors_.data()[i] = scale(i);
-    Shape strides = Shape::filled(output.rank(), 0);
-    strides[1] = 1;
-    view_ = {factors_.data(), output, strides};
+    view_ = {factors_.data(), varying_along(1, output)};
   }
 
   /// Broadcast to the planned output, or null.

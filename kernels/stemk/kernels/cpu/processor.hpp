@@ -88,8 +88,7 @@ inline Processor this_processor() {
         processor.has_avx2 && (features >> 16 & 1) != 0 && (state & 0xe0) == 0xe0;
   }
   const bool amd_topology = extended_leaves >= 0x8000001d && (cpuid(0x80000001)[2] >> 22 & 1) != 0;
-  constexpr std::uint32_t zen3_family = 0x19 - 0xf;
-  processor.has_spare_adders = amd_topology && (cpuid(1)[0] >> 20 & 0xff) >= zen3_family;
+  processor.has_spare_adders = amd_topology && processor.has_avx512;
   // Intel's bf16 dot products in vectors are no faster than its multiply-adds.
   processor.has_fast_bf16 = amd_topology && processor.has_avx512 && (cpuid(7, 1)[0] >> 5 & 1) != 0;
   if (amd_topology || leaves >= 4) read_caches(amd_topology ? 0x8000001d : 4, processor.caches);

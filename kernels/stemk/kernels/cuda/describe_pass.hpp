@@ -24,17 +24,8 @@ inline Pass describe_pass(const ApplyCall& call, const View<const float>* bias) 
       pass.terms[term].gate = shape[call.channel_axis] * views[term]->strides()[call.channel_axis];
   }
 
-  Shape order;
-  for (int axis = 0; axis < shape.rank(); ++axis) {
+  for (const Index axis : detail::axes_by_stride(call.output.layout())) {
     if (shape[axis] == 1) continue;
-    order.push_back(axis);
-    const auto step = [&](int place) {
-      return detail::magnitude(call.output.strides()[order[place]]);
-    };
-    for (int place = order.rank() - 1; place > 0 && step(place - 1) > step(place); --place)
-      std::swap(order[place - 1], order[place]);
-  }
-  for (const Index axis : order) {
     const int last = pass.rank - 1;
     const auto continues = [&](long long* strides, const Shape& of) {
       strides[pass.rank] = of[axis];
