@@ -155,6 +155,8 @@ class Direct final : public Method {
     } else if (tiling.lanes == Lanes::Channels && format_ != Format::Bf16Pairs &&
                geometry.reduction() <= tiling.sum_block) {
       spacing = inputs_;
+    } else if (tiling.unfolds && geometry.reduction() <= tiling.sum_block) {
+      spacing = inputs_ * tiling.input.channel;
     }
     taps_.emplace_back(inputs, tiling.lanes == Lanes::Positions ? &Tap::b : &Tap::a,
                        depth_ * step_size_, spacing, tiling.sum_block);

@@ -36,6 +36,18 @@ inline bool joins_lines(const Geometry& geometry, const Isa& isa) {
          (thin || lane_waste(isa, length) > 1.05 + real(halo) / real(length));
 }
 
+/// With few input channels, each tap's sum costs more to begin than to compute. Unfolding makes one
+/// sum of them all, and pays where many filters share the larger copy.
+inline bool unfolds(const Geometry& geometry) {
+  const LayerProblem& problem = geometry.problem;
+  const Axis& x = geometry.axes[x_axis];
+  const bool is_one_sum =
+      problem.in_channels() == 1 && x.step() == 1 && x.kernel == geometry.taps();
+  return problem.groups == 1 && geometry.phase_count == 1 && !problem.activates_input() &&
+         geometry.taps() > 1 && !is_one_sum && geometry.reduction() <= 160 &&
+         problem.in_channels() <= 4 && 8 * problem.in_channels() <= problem.out_channels;
+}
+
 /// With lanes along positions, whether a tile that needs no padding is best read where it lies.
 inline bool reads_positions_in_place(const Geometry& geometry, const TileRules& rules,
                                      const Machine& machine) {
@@ -44,9 +56,11 @@ inline bool reads_positions_in_place(const Geometry& geometry, const TileRules& 
   // miss.
   const Index sets = 1024 / std::gcd(problem.input.strides()[1] % 1024, Index{1024});
   const bool crowded = problem.in_per_group() > 8 * sets;
-  if (rules.joins_lines || (crowded && geometry.taps() > 1)) return false;
+  if (rules.joins_lines || rules.unfolds || (crowded && geometry.taps() > 1)) return false;
   // Staging repays its copy where many strips of weights pass over a large tile.
-  return problem.out_per_group() <= (geometry.taps() > 1 || crowded ? 32 : 192) ||
+  // It also aligns the rows, without which a narrow register tile reads twice the cache lines.
+  const bool straddles = machine.isa.is_narrow() && problem.input.strides()[1] % line_floats != 0;
+  return problem.out_per_group() <= (geometry.taps() > 1 || crowded || straddles ? 32 : 192) ||
          problem.input.elements() <= machine.caches.second / 4;
 }
 
@@ -56,7 +70,8 @@ inline Tiling tile_positions(const Geometry& geometry, const Machine& machine, i
   const Index cache = machine.caches.second;
   TileRules rules{Lanes::Positions};
   rules.multiple = isa.panel;
-  rules.joins_lines = joins_lines(geometry, isa);
+  rules.unfolds = unfolds(geometry);
+  rules.joins_lines = !rules.unfolds && joins_lines(geometry, isa);
   const Index least_block =
       std::min<Index>(problem.out_per_group(), ceil_div(isa.rows, geometry.phase_count));
   const Index share = threads > 1 && problem.groups == 1
@@ -65,18 +80,26 @@ inline Tiling tile_positions(const Geometry& geometry, const Machine& machine, i
   // A long line is enough. Beyond it, a tile would take a few channels from each of many batch
   // items.
   const bool by_item = geometry.axes[y_axis].source == 0 && geometry.planned[x_axis] >= 256;
-  const Coord tile = largest_tile(
-      geometry, rules, 4 * isa.panel,
-      std::min({cache / 32, share, by_item ? geometry.planned[x_axis] : share}),
-      [&](const Coord& t) {
-        return input_layout(geometry, rules, t, problem.in_per_group(), isa).size <= cache / 3 &&
-               output_layout(geometry, rules, t, least_block).size <= cache / 3;
-      });
+  // A few filters use each input so briefly that fetching it is what takes the time. They go
+  // through many channels in slices, which the cache can hold with longer rows.
+  const bool is_sliced = isa.is_narrow() && problem.in_per_group() > 2 * short_depth(isa) &&
+                         problem.out_per_group() * geometry.phase_count <= most_tile_rows &&
+                         geometry.axes[x_axis].step() == 1 && !problem.channels_last &&
+                         reads_positions_in_place(geometry, rules, machine);
+  const Index inputs = problem.in_per_group() / (is_sliced ? 4 : 1);
+  const Coord tile =
+      largest_tile(geometry, rules, 4 * isa.panel,
+                   std::min({cache / 32, share, by_item ? geometry.planned[x_axis] : share}),
+                   [&](const Coord& t) {
+                     return input_layout(geometry, rules, t, inputs, isa).size <= cache / 3 &&
+                            output_layout(geometry, rules, t, least_block).size <= cache / 3;
+                   });
   Index most = cache / 8 / output_layout(geometry, rules, tile, 1).size;
   if (problem.groups > 1) {
     const Index group_size = input_layout(geometry, rules, tile, problem.in_per_group(), isa).size;
     most = std::min(most, std::max<Index>(1, cache / 16 / group_size) * problem.out_per_group());
   }
+  if (is_sliced) rules.sum_block = short_depth(isa);
   return make_tiling(geometry, rules, tile, block_size(geometry, tile, most, least_block, threads),
                      isa);
 }

@@ -44,7 +44,7 @@ class Estimate {
     const bool in_place = add_copies(stages, false) > 0.5;
     const Coord input = in_place ? input_.stride : tiling_.input.pitches();
     const Coord output = writes_in_place() ? output_.stride : tiling_.output.pitches();
-    const Index run = joins ? std::gcd(taps, geometry_.kernel[x_axis]) : 1;
+    const Index run = tiling_.unfolds ? taps : joins ? std::gcd(taps, geometry_.kernel[x_axis]) : 1;
     for_each_tile([&](const Coord& extent, double count) {
       Product p{.rows = volume(extent),
                 .lanes = channels * phases,

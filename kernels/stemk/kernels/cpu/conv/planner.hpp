@@ -50,7 +50,7 @@ STEMK_COLD inline std::optional<Tiling> tiling_of(const Candidate& candidate,
                       ? Depthwise::tile(candidate.lanes, geometry, machine, threads)
                       : Direct::tile(candidate.lanes, geometry, machine, threads);
   tiling = balanced(std::move(tiling), geometry, machine.isa, threads);
-  tiling.sum_block = candidate.sum_block;
+  tiling.sum_block = std::min(tiling.sum_block, candidate.sum_block);
   const Index limit =
       (Index{4} << 20) + geometry.weights() * (candidate.family == Family::Direct ? 512 : 1);
   if (std::max(tiling.input.size, tiling.output.size) > limit) return {};

@@ -114,37 +114,55 @@ STEMK_NOINLINE void transpose_blocks(const float* from, float* to, Loop outer, L
   }
 }
 
+struct VectorPair {
+  Vec low;
+  Vec high;
+};
+
+/// Fewer floats than two vectors hold.
+STEMK_INLINE VectorPair load_tail(const float* from, Index count) {
+  const Vec low = load(from, first_lanes(count < width ? count : width));
+  return {low, count > width ? load(from + width, first_lanes(count - width)) : low};
+}
+
 inline void split_pairs(const float* from, float* first, float* second, Index pairs) {
-  for (Index i = 0; i < pairs; i += width) {
-    const Index count = pairs - i < width ? pairs - i : width;
-    const Vec low = load(from + 2 * i, first_lanes(2 * count < width ? 2 * count : width));
-    const Vec high =
-        2 * count > width ? load(from + 2 * i + width, first_lanes(2 * count - width)) : low;
-    store(first + i, evens(low, high), first_lanes(count));
-    store(second + i, odds(low, high), first_lanes(count));
+  Index i = 0;
+  for (; i + width <= pairs; i += width) {
+    const Vec low = load(from + 2 * i);
+    const Vec high = load(from + 2 * i + width);
+    store(first + i, evens(low, high));
+    store(second + i, odds(low, high));
   }
+  if (i == pairs) return;
+  const auto [low, high] = load_tail(from + 2 * i, 2 * (pairs - i));
+  store(first + i, evens(low, high), first_lanes(pairs - i));
+  store(second + i, odds(low, high), first_lanes(pairs - i));
 }
 
 inline void weave_pairs(const float* first, const float* second, float* to, Index pairs) {
-  for (Index i = 0; i < pairs; i += width) {
-    const Index count = pairs - i < width ? pairs - i : width;
-    const Vec a = load(first + i, first_lanes(count));
-    const Vec b = load(second + i, first_lanes(count));
-    store(to + 2 * i, weave_low(a, b), first_lanes(2 * count < width ? 2 * count : width));
-    if (2 * count > width)
-      store(to + 2 * i + width, weave_high(a, b), first_lanes(2 * count - width));
+  Index i = 0;
+  for (; i + width <= pairs; i += width) {
+    const Vec a = load(first + i);
+    const Vec b = load(second + i);
+    store(to + 2 * i, weave_low(a, b));
+    store(to + 2 * i + width, weave_high(a, b));
   }
+  if (i == pairs) return;
+  const Index count = pairs - i;
+  const Vec a = load(first + i, first_lanes(count));
+  const Vec b = load(second + i, first_lanes(count));
+  store(to + 2 * i, weave_low(a, b), first_lanes(2 * count < width ? 2 * count : width));
+  if (2 * count > width)
+    store(to + 2 * i + width, weave_high(a, b), first_lanes(2 * count - width));
 }
 
-/// Copies every second float.
+/// Copies every second float. The one after the last may not exist.
 STEMK_INLINE void copy_evens(const float* from, float* to, Index size) {
-  for (Index i = 0; i < size; i += width) {
-    const Index count = size - i < width ? size - i : width;
-    const Index span = 2 * count - 1;
-    const Vec low = load(from + 2 * i, first_lanes(span < width ? span : width));
-    const Vec high = span > width ? load(from + 2 * i + width, first_lanes(span - width)) : low;
-    store(to + i, evens(low, high), first_lanes(count));
-  }
+  Index i = 0;
+  for (; i + width < size; i += width)
+    store(to + i, evens(load(from + 2 * i), load(from + 2 * i + width)));
+  const auto [low, high] = load_tail(from + 2 * i, 2 * (size - i) - 1);
+  store(to + i, evens(low, high), first_lanes(size - i));
 }
 
 /// Returns false if the plane is too small for vectors.
@@ -180,7 +198,7 @@ inline void copy(const float* from, float* to, Loop outer, Loop inner) {
   } else if (inner.to == 1 && inner.from == 0) {
     for (Index i = 0; i < outer.size; ++i)
       fill_row(from[i * outer.from], to + i * outer.to, inner.size);
-  } else if (inner.to == 1 && inner.from == 2 && outer.from != 1) {
+  } else if (inner.to == 1 && inner.from == 2 && (outer.from != 1 || outer.size == 3)) {
     for (Index i = 0; i < outer.size; ++i)
       copy_evens(from + i * outer.from, to + i * outer.to, inner.size);
   } else if (inner.to != 1 || outer.from != 1 || !transpose(from, to, outer, inner)) {

@@ -191,6 +191,9 @@ struct Isa {
   PassKernel (*activation)(Activation::Kind);
 
   Bf16Conversions bf16;  ///< Null where `kernels` has no such format.
+
+  /// Whether a step of the usual register tile reads no more than one cache line's worth of lanes.
+  [[nodiscard]] bool is_narrow() const { return panel <= line_floats; }
 };
 
 }

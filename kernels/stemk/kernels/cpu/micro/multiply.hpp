@@ -44,7 +44,8 @@ class Cover {
     Index b_first = 0;
     const auto add_columns = [&](Index tile_vectors, Index tiles) {
       const Index end = std::min(p.lanes, lane + (tiles * tile_vectors << shift));
-      const Index b_tile = packed ? p.b_panel : tile_vectors << shift;
+      const Index b_tile =
+          packed ? ceil_div(tile_vectors << shift, p.panel) * p.b_panel : tile_vectors << shift;
       add_strips(isa.kernels, p.format, tile_vectors,
                  {nullptr, row, end_row, lane, end, b_first, b_tile,
                   std::min(end - lane, tile_vectors << shift)});
@@ -52,10 +53,15 @@ class Cover {
       b_first += tiles * b_tile;
       lane = end;
     };
-    constexpr Index wide = KernelTable::most_vectors;
-    if (!packed && p.lanes >> shift >= wide &&
-        isa.kernels.tallest(p.format, wide).rows >= end_row - row)
-      add_columns(wide, (p.lanes >> shift) / wide);
+    // One or two rows need wide tiles to have enough independent sums, unless a packed panel by
+    // itself is read as fast as a cache can give it.
+    if (end_row - row <= 2 && (!packed || (p.panel == isa.panel && isa.is_narrow()))) {
+      for (Index wide = KernelTable::most_vectors; wide << shift > isa.panel; wide /= 2) {
+        const Index tiles = ((p.lanes - lane) >> shift) >> std::countr_zero(to_size(wide));
+        if (tiles > 0 && isa.kernels.tallest(p.format, wide).rows >= end_row - row)
+          add_columns(wide, tiles);
+      }
+    }
     Index most = (packed ? p.panel : isa.panel) >> shift;
     // Narrower tiles are taller, which pays where they divide a few rows and the usual ones do not.
     if (const Index rows = end_row - row; !packed && most == 4 && vectors > 2 * most &&
@@ -109,6 +115,9 @@ class Cover {
   Index count_ = 0;
 };
 
+/// The deepest sum for which the next register tile's lanes can wait in the first cache level.
+inline Index short_depth(const Isa& isa) { return isa.panel > 2 * line_floats ? 48 : 96; }
+
 /// A product with its micro-kernels chosen. It is plain data, and knows no pointer to an operand.
 class BoundProduct {
  public:
@@ -120,11 +129,10 @@ class BoundProduct {
     p.scales = p.alpha != 1;
     if (p.depth == 0) p.tap_count = 0;
     p.taps_end = p.taps + p.tap_count;
-    // The next tile's part of `b` can wait in the first cache level if the reduction is short.
-    p.b_ahead = p.depth * isa.panel <= 3072 ? isa.panel : 2 * p.b_step;
+    p.b_ahead = lead_in_b(isa, p);
     // Packed panels hardly need prefetching. A dense `c` does, and gets it best a little at a time.
     p.sweeps_c = p.c_ahead > 0 && p.panel > 0 && p.c_row == p.lanes && p.depth >= isa.rows;
-    p.lead_step = p.sweeps_c ? ceil_div(isa.rows * isa.panel, p.depth) - p.b_step : 0;
+    p.ahead_step = p.sweeps_c ? ceil_div(isa.rows * isa.panel, p.depth) : p.b_step;
     if (p.sweeps_c) p.fetch_c = false;
     cover_.make(isa, p, 0, p.rows);
     one_pass_ = p.tap_count * p.depth <= p.sum_block && !p.fetch_a;
@@ -141,6 +149,16 @@ class BoundProduct {
  private:
   static constexpr Index most_ranges = 512;
 
+  /// How far beyond each step of `b` to prefetch.
+  STEMK_INLINE static Index lead_in_b(const Isa& isa, const Product& p) {
+    // A few dozen cycles, which is more steps of a narrower tile.
+    const Index steps_on = (isa.is_narrow() ? 8 : 2) * p.b_step;
+    if (p.panel > 0) return steps_on;
+    // Rows may begin anywhere in a cache line, and then their last line is the new one.
+    const bool is_short = std::min(p.depth, p.sum_block) <= short_depth(isa);
+    return (is_short ? isa.panel : steps_on) + line_floats - 1;
+  }
+
   /// A block of the reduction is a few whole taps, or a slice of one. The first block brings the
   /// bias and the addend, and each later one adds to `c`.
   STEMK_NOINLINE void run_in_blocks(const Isa& isa, Operands x, Lookaheads* ahead) const {
@@ -151,12 +169,12 @@ class BoundProduct {
     const Index taps = product_.sum_block / steps;
     const float* const a = x.a;
     const float* const b = x.b;
-    for (Index tap = 0; tap < product_.tap_count; tap += taps) {
-      block.taps = product_.taps + tap;
-      block.tap_count = std::min(taps, product_.tap_count - tap);
-      block.taps_end = block.taps + block.tap_count;
-      for (Index step = 0; step < product_.depth; step += steps) {
-        block.depth = std::min(steps, product_.depth - step);
+    for (Index step = 0; step < product_.depth; step += steps) {
+      block.depth = std::min(steps, product_.depth - step);
+      for (Index tap = 0; tap < product_.tap_count; tap += taps) {
+        block.taps = product_.taps + tap;
+        block.tap_count = std::min(taps, product_.tap_count - tap);
+        block.taps_end = block.taps + block.tap_count;
         x.a = a + step * block.a_step;
         x.b = b + step * block.b_step;
         run_block(isa, block, x, ahead);

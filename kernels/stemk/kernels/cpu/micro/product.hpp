@@ -69,8 +69,8 @@ constexpr int most_tile_rows = 8;
 /// A product with what binding works out for the micro-kernels.
 struct KernelProduct : Product {
   const Tap* taps_end = nullptr;
-  Index b_ahead = 0;    ///< How far beyond each step of `b` to prefetch.
-  Index lead_step = 0;  ///< How much further than `b` the prefetching moves in a step.
+  Index b_ahead = 0;     ///< How far beyond each step of `b` to prefetch.
+  Index ahead_step = 0;  ///< How far the prefetching moves in a step.
   /// The steps prefetch `c`, in the order of its addresses, and not `b`.
   bool sweeps_c = false;
   bool scales = false;  ///< Whether `alpha` is other than 1.

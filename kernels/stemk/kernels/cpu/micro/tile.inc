@@ -38,12 +38,6 @@ STEMK_INLINE const float* moved(const float* p, Index floats) {
   return reinterpret_cast<const float*>(address);  // NOLINT(performance-no-int-to-ptr)
 }
 
-/// The floats from one address to another, which may lie in other data.
-STEMK_INLINE Index gap(const float* from, const float* to) {
-  return static_cast<Index>(reinterpret_cast<std::uintptr_t>(to) / 4) -
-         static_cast<Index>(reinterpret_cast<std::uintptr_t>(from) / 4);
-}
-
 /// Prefetches what is due, and returns the most steps to take before the next time.
 STEMK_INLINE Index prefetch_due(PrefetchQueue& queue) {
   if (queue.range == queue.end) return index_limit;
@@ -107,6 +101,7 @@ template <class Kind, int Rows, int Vectors>
 struct RegisterTile {
   static constexpr bool paired = Kind::format == Format::Fp32Pairs;
   static constexpr bool masked = Vectors == 1;
+  static constexpr bool wide = Vectors > panel_vectors;
   static constexpr bool prefetches = Vectors >= (panel_vectors > 2 ? 3 : 2);
   static constexpr int parts = paired && Vectors > 1 ? Vectors / 2 : Vectors;  // Of a row of `c`.
 
@@ -115,9 +110,13 @@ struct RegisterTile {
   Vec sum[Rows][Vectors];
   Mask mask{};
   Index last;
+  Index b_panel;  // A wide tile reads several panels, this far apart.
 
   [[nodiscard]] STEMK_INLINE Index lane(int v) const {
     return v < Vectors - 1 || masked || paired ? Index{v} * width : last;
+  }
+  [[nodiscard]] STEMK_INLINE Index in_b(int v) const {
+    return wide ? v / panel_vectors * b_panel + v % panel_vectors * width : lane(v);
   }
   [[nodiscard]] STEMK_INLINE Vec load_lanes(const float* row, int v) const {
     return load(row + lane(v), parts == 1, mask);
@@ -155,22 +154,20 @@ struct RegisterTile {
     }
   }
 
-  /// Takes one or more steps, and moves `in_a` and `b` past them. Each prefetches `lead` floats
-  /// beyond `b`.
+  /// Takes one or more steps, and moves `in_a`, `b` and the prefetching at `ahead` past them.
   STEMK_INLINE void take_steps(const KernelProduct* p, const float* const (&a)[Rows], Index& in_a,
-                               const float*& b, Index& lead, Index steps) {
+                               const float*& b, const float*& ahead, Index steps) {
     do {
       if constexpr (prefetches) {
-        const float* ahead = moved(b, lead);
         STEMK_UNROLL
-        for (Index line = 0; line < Index{Vectors} * width; line += line_floats)
-          STEMK_PREFETCH(ahead, line, 3);
-        lead += p->lead_step;
+        for (int v = 0; v < Vectors; v += line_floats / width)
+          STEMK_PREFETCH(ahead, wide ? in_b(v) : v * width, 3);
+        ahead = moved(ahead, p->ahead_step);
       }
       Vec right[Vectors];
       STEMK_UNROLL
       for (int v = 0; v < Vectors; ++v)
-        right[v] = masked && !paired ? load_in_loop(b, mask) : load(b + lane(v));
+        right[v] = masked && !paired ? load_in_loop(b, mask) : load(b + in_b(v));
       STEMK_UNROLL
       for (int r = 0; r < Rows; ++r) {
         const Vec left = Kind::broadcast(a[r] + in_a);
@@ -193,9 +190,9 @@ struct RegisterTile {
       Index in_a = tap->a;
       const float* b = at.b + tap->b;
       Index steps = p->depth;
-      Index lead = p->b_ahead;
+      const float* ahead = moved(b, p->b_ahead);
       if (prefetches && p->sweeps_c) [[unlikely]]
-        lead = gap(b, at.operands->c) + at.row * p->c_row + at.lane * Rows + p->c_ahead;
+        ahead = moved(at.operands->c, at.row * p->c_row + at.lane * Rows + p->c_ahead);
       do {
         at.steps_left = 0;
         if (PrefetchQueue* queue = at.queue; queue != nullptr) [[unlikely]] {
@@ -204,7 +201,7 @@ struct RegisterTile {
           if (steps > at.steps_left) steps = at.steps_left;
           at.steps_left = at.steps_left - steps;
         }
-        take_steps(at.product, a, in_a, b, lead, steps);
+        take_steps(at.product, a, in_a, b, ahead, steps);
       } while ((steps = at.steps_left) != 0);
     }
   }
@@ -274,6 +271,7 @@ STEMK_NOINLINE void micro_kernel(const KernelProduct& p, const Rectangle& area, 
   Tile tile;
   if constexpr (Tile::parts == 1) tile.mask = first_lanes(area.tile_lanes);
   tile.last = area.tile_lanes - width;
+  if constexpr (Tile::wide) tile.b_panel = p.panel > 0 ? p.b_panel : panel_vectors * width;
   KernelState at;
   at.product = &p;
   at.area = &area;
@@ -319,6 +317,7 @@ inline KernelTable micro_kernels() {
   }
   // One or two rows need wider tiles to have enough independent sums.
   add_tiles<Fp32, 8, registers == 32 ? 2 : 1>(table);
+  if constexpr (registers < 32) add_tiles<Fp32, 4, 2>(table);
   if constexpr (width == 16) {
     add_tiles<Fp32Pairs, 1, 8, 8>(table);
     add_tiles<Fp32Pairs, 1, 1>(table);

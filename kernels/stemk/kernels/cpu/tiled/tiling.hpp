@@ -29,8 +29,11 @@ struct TileRules {
   Coord padded_last_offset{};
   /// Lanes run on through the halo from one line to the next, and the output has gaps to match.
   bool joins_lines = false;
+  /// The input is staged as im2col does, with a row for each channel of each tap.
+  bool unfolds = false;
   bool whole_vectors = false;       ///< Lanes are read and written in whole vectors.
   Index input_slice = index_limit;  ///< The most input channels that are staged at a time.
+  Index sum_block = depth_block;    ///< As in `Product`.
 
   /// Products walk through the caller's memory in order, and fetch it for themselves.
   [[nodiscard]] bool by_strip() const { return lanes == Lanes::Channels && !whole_vectors; }
@@ -43,8 +46,7 @@ struct Tiling : TileRules {
   TileLayout output;
   /// With a gate, the second half of the list holds the gates of the first.
   std::vector<ChannelBlock> blocks;
-  Index sum_block = depth_block;  ///< As in `Product`.
-  Coord position_stride{};        ///< Of the staged output, in positions.
+  Coord position_stride{};  ///< Of the staged output, in positions.
   bool writes_in_place =
       false;  ///< Whether sums may go straight to an output that has their lanes.
 };
@@ -90,17 +92,26 @@ inline Window input_window(const Axis& axis, Index extent, Index padded_last_off
                                                                                         : by_phase;
 }
 
-/// `[channel][bands][positions]`, or `[positions and their bands][channel]`.
+/// `[channel][bands][positions]`, or unfolded `[bands][channel][positions]`, or
+/// `[positions and their bands][channel]`.
 inline TileLayout input_layout(const Geometry& geometry, const TileRules& rules, const Coord& tile,
                                Index channels, const Isa& isa) {
   TileLayout staged;
   channels = std::min(channels, rules.input_slice);
-  for (std::size_t a = 0; a < axis_count; ++a)
-    staged.windows[a] = input_window(geometry.axes[a], tile[a], rules.padded_last_offset[a]);
+  for (std::size_t a = 0; a < axis_count; ++a) {
+    const Axis& axis = geometry.axes[a];
+    staged.windows[a] = rules.unfolds ? Window::by_tap(axis)
+                                      : input_window(axis, tile[a], rules.padded_last_offset[a]);
+  }
   const auto length = [&](std::size_t a) { return tile[a] + staged.windows[a].halo; };
   const auto bands = [&](std::size_t a) { return staged.windows[a].bands; };
   if (rules.lanes == Lanes::Positions) {
     const Index plane = spread_pitch(stack(staged, 1, &Window::pitch, length));
+    if (rules.unfolds) {
+      staged.channel = plane;
+      staged.size = stack(staged, capped_product(plane, channels), &Window::band_pitch, bands);
+      return staged;
+    }
     staged.channel = spread_pitch(stack(staged, plane, &Window::band_pitch, bands));
     staged.size = capped_product(staged.channel, channels);
     return staged;
