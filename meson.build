@@ -21,7 +21,7 @@ if not meson.is_subproject()
 endif
 
 # The programs and tests are C++23, which Meson 1.0 has no name for. The headers keep to C++20.
-if features['tests'].allowed() or features['tools'].allowed()
+if features['tests'].allowed() or features['tools'].allowed() or get_option('onnxruntime') != ''
   add_project_arguments(cpp.first_supported_argument('--std=c++23', '/std:c++latest'), language: 'cpp')
 endif
 
@@ -108,6 +108,9 @@ cli11_dep = dependency('CLI11', required: features['tools'], include_type: 'syst
 
 if not meson.is_subproject()
   subdir('packaging')
+endif
+if get_option('onnxruntime') != ''
+  subdir('integrations/onnxruntime')
 endif
 subdir('tools')
 subdir('bench')

@@ -71,6 +71,8 @@ class Engine {
   ThinKernel thin_kernel(Index outputs);
   /// The floats that fit one core's own cache.
   [[nodiscard]] Index cache_floats() const;
+  /// Where networks of any size keep their values during a run.
+  ScratchPool& network_memory();
 
  protected:
   ~Engine() = default;

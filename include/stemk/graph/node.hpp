@@ -40,6 +40,7 @@ struct Dataflow {
   std::vector<Node> nodes;
   std::vector<NodeId> inputs;
   std::vector<NodeId> outputs;
+  bool any_size = false;  ///< As in `NetworkOptions`.
 };
 
 /// Frames that a `pad` puts before and after a signal.
@@ -99,6 +100,7 @@ struct Planning {
   const Node& node;
   std::span<const Place> operands;
   bool realtime;
+  bool any_size;  ///< Then the places are only the usual ones.
 };
 
 class Operator {

@@ -16,8 +16,7 @@ class Program {
   /// `inputs` are the layouts of the largest inputs, or none if those are dense.
   Program(const Context& context, Dataflow flow, std::span<const Layout> inputs, bool realtime) {
     separate_outputs(flow);
-    MemoryMap map{flow};
-    const std::shared_ptr<Plan> plan{new Plan{context, std::move(flow), std::move(map)}};
+    const std::shared_ptr<Plan> plan{new Plan{context, std::move(flow)}};
     adopt(plan);
     Dataflow& planned = plan->flow;
     for (NodeId id = 0; id < places_.size(); ++id)
@@ -29,7 +28,7 @@ class Program {
       if (node.op->is_source() || node.op->kind == Operator::Kind::View) continue;
       std::vector<Place> operands(node.operands.size());
       find_operands(node, operands);
-      steps_[id] = plan_step(context, node, std::move(operands), realtime);
+      steps_[id] = plan_step(context, node, std::move(operands), realtime, planned.any_size);
       plan->scratch = std::max(plan->scratch, steps_[id]->scratch_size());
     }
   }
@@ -41,8 +40,9 @@ class Program {
   Program& operator=(const Program&) = delete;
 
   [[nodiscard]] const Dataflow& flow() const { return plan_->flow; }
-  /// The floats that `bind` needs.
-  [[nodiscard]] Index memory_size() const { return capped_sum(plan_->map.size(), plan_->scratch); }
+  [[nodiscard]] Engine& engine() const { return *plan_->context.engine(); }
+  /// The floats that `run` needs: at the planned size, or in a network of any size as last bound.
+  [[nodiscard]] Index memory_size() const { return capped_sum(map_->size(), plan_->scratch); }
 
   void set_input(std::size_t index, const View<const float>& view) {
     set(flow().inputs[index], const_cast<float*>(view.data()), view.layout());
@@ -52,13 +52,13 @@ class Program {
   }
 
   /// Follows the setting of all inputs and outputs. It throws if their shapes do not fit.
-  void bind(float* memory) {
-    arena_ = memory;
+  void bind() {
     if (is_bound_) return;
     for (const NodeId id : flow().inputs) shapes_[id] = places_[id].shape();
     shapes_.infer_within_plan(flow());
     for (const NodeId id : flow().outputs)
       check_shape({"Network", "output"}, places_[id].shape(), shapes_[id]);
+    if (flow().any_size) map_.emplace(flow(), shapes_);
     locate();
     active_.clear();
     for (NodeId id = 0; id < steps_.size(); ++id) {
@@ -68,19 +68,27 @@ class Program {
         continue;
       find_operands(node, steps_[id]->operands);
       steps_[id]->output = places_[id];
-      if (bind_step(node, *steps_[id])) active_.push_back(id);
+      if (places_[id].layout.elements() == 0) continue;
+      broadcast_operands(node, *steps_[id]);
+      active_.push_back({id, flow().any_size && is_broadcast(id)});
+      if (!active_.back().is_broadcast) steps_[id]->bind();
     }
     is_bound_ = true;
   }
 
   /// `seconds` is null, or gains the time of each node.
-  void run(ScratchPool& pool, double* seconds = nullptr) {
+  void run(float* memory, ScratchPool& pool, double* seconds = nullptr) {
+    arena_ = memory;
     using Clock = std::chrono::steady_clock;
-    const Workspace workspace{arena_ + plan_->map.size(), &pool};
-    for (const NodeId id : active_) {
+    const Workspace workspace{arena_ + map_->size(), &pool};
+    for (const auto& [id, is_broadcast] : active_) {
       const Clock::time_point start = seconds != nullptr ? Clock::now() : Clock::time_point{};
       steps_[id]->reset();
-      steps_[id]->run(workspace);
+      if (is_broadcast) [[unlikely]] {
+        run_broadcast(flow().nodes[id], *steps_[id], own_shape(id), 0, workspace);
+      } else {
+        steps_[id]->run(workspace);
+      }
       if (seconds != nullptr)
         seconds[id] += std::chrono::duration<double>(Clock::now() - start).count();
     }
@@ -94,9 +102,25 @@ class Program {
   struct Plan {
     Context context;
     Dataflow flow;
-    MemoryMap map;
     Index scratch = 0;
   };
+
+  struct Active {
+    NodeId id;
+    bool is_broadcast;
+  };
+
+  /// What the operator of a node with one input gives, before its epilogue.
+  [[nodiscard]] Shape own_shape(NodeId id) const {
+    const Node& node = flow().nodes[id];
+    return node.op->shape({&shapes_[node.operands[input_slot]], 1});
+  }
+
+  [[nodiscard]] bool is_broadcast(NodeId id) const {
+    const Node& node = flow().nodes[id];
+    return node.op->has_epilogue() && !broadcasts(node, input_slot) &&
+           own_shape(id) != broadcast_target(node, input_slot, shapes_[id]);
+  }
 
   /// An output that is a view, an input or another output needs a copy.
   static void separate_outputs(Dataflow& flow) {
@@ -118,6 +142,7 @@ class Program {
     plan_ = std::move(plan);
     const std::size_t count = flow().nodes.size();
     shapes_ = Shapes{flow()};
+    map_.emplace(flow(), shapes_);
     pointers_.resize(count);
     places_.resize(count);
     steps_.resize(count);
@@ -138,7 +163,7 @@ class Program {
 
   /// Finds the place of each inner value: wholes before their parts, and then views.
   void locate() {
-    const MemoryMap& map = plan_->map;
+    const MemoryMap& map = *map_;
     for (NodeId id = places_.size(); id-- > 0;) {
       const Node& node = flow().nodes[id];
       if (!map.is_outside(id) && map.whole_of(id) == no_node)
@@ -167,11 +192,12 @@ class Program {
 
   std::shared_ptr<const Plan> plan_;  // First, so that the context outlives the steps.
   Shapes shapes_;
+  std::optional<MemoryMap> map_;
   float* arena_ = nullptr;
   std::vector<float*> pointers_;  // Of the values outside the arena.
   std::vector<Place> places_;
   std::vector<std::unique_ptr<Step>> steps_;
-  std::vector<NodeId> active_;
+  std::vector<Active> active_;
   bool is_bound_ = false;
 };
 

@@ -6,12 +6,12 @@
 namespace stemk::inline STEMK_ABI::detail {
 
 /// The shape of a node's result. `operands` has a shape for each of its slots.
-inline Shape result_shape(const Node& node, std::span<const Shape> operands) {
+inline Shape result_shape(const Node& node, std::span<const Shape> operands, bool any_size = false) {
   Shape shape = node.op->shape(operands.subspan(input_slot));
   const auto join = [&](Slot slot) {
     if (!node.has(slot)) return;
     const Argument argument{node.op->name, "operand"};
-    if (broadcasts(node, input_slot)) {
+    if (any_size || broadcasts(node, input_slot)) {
       shape = common_shape(shape, operands[slot], argument);
     } else {
       broadcast(argument, Layout(operands[slot]), shape);
@@ -48,7 +48,7 @@ class Shapes {
       operands_.resize(std::max(operands_.size(), node.operands.size()));
     }
   }
-  /// For smaller inputs.
+  /// For other inputs.
   Shapes(const Dataflow& flow, std::span<const Shape> inputs) : Shapes(flow) {
     for (std::size_t i = 0; i < inputs.size(); ++i) shapes_[flow.inputs[i]] = inputs[i];
     infer_within_plan(flow);
@@ -66,8 +66,8 @@ class Shapes {
       for (std::size_t slot = 0; slot < operands.size(); ++slot) {
         if (node.operands[slot] != no_node) operands[slot] = shapes_[node.operands[slot]];
       }
-      shapes_[id] = result_shape(node, operands);
-      for (std::size_t slot = 0; slot < operands.size(); ++slot) {
+      shapes_[id] = result_shape(node, operands, flow.any_size);
+      for (std::size_t slot = 0; slot < operands.size() && !flow.any_size; ++slot) {
         if (node.operands[slot] == no_node || !broadcasts(node, slot)) continue;
         check_broadcast(node, flow.nodes[node.operands[slot]].shape, operands[slot],
                         broadcast_target(node, slot, shapes_[id]));
@@ -75,16 +75,16 @@ class Shapes {
     }
   }
 
-  /// The same, where no shape may be larger than the planned one.
+  /// The same, where no shape may be beyond the plan.
   void infer_within_plan(const Dataflow& flow) {
     const auto check = [&](NodeId id) {
       const Shape& largest = flow.nodes[id].shape;
       bool fits = shapes_[id].rank() == largest.rank();
       for (int axis = 0; fits && axis < largest.rank(); ++axis)
-        fits = shapes_[id][axis] <= largest[axis];
+        fits = flow.any_size || shapes_[id][axis] <= largest[axis];
       if (fits) return;
       reject(ErrorCode::InvalidShape, {"Network", flow.nodes[id].op->name}, largest.rank(),
-             " axes, and none longer than the planned ", largest, ", got ", shapes_[id]);
+             flow.any_size ? " axes, as in the planned " : " axes, and none longer than the planned ", largest, ", got ", shapes_[id]);
     };
     for (const NodeId id : flow.inputs) check(id);
     infer(flow);

@@ -7,8 +7,8 @@ namespace stemk::inline STEMK_ABI::detail {
 
 /// Plans a node whose operands lie there, and then frees its weights.
 inline std::unique_ptr<Step> plan_step(const Context& context, Node& node,
-                                       std::vector<Place> operands, bool realtime) {
-  std::unique_ptr<Step> step = node.op->plan({context, node, operands, realtime});
+                                       std::vector<Place> operands, bool realtime, bool any_size = false) {
+  std::unique_ptr<Step> step = node.op->plan({context, node, operands, realtime, any_size});
   step->operands = std::move(operands);
   node.weights.clear();
   return step;
@@ -21,17 +21,43 @@ inline std::unique_ptr<Step> another_step(const std::unique_ptr<Step>& step) {
   return copy;
 }
 
-/// Binds a step whose places are set, unless its output is empty. Returns whether it did.
-inline bool bind_step(const Node& node, Step& step) {
-  if (step.output.layout.elements() == 0) return false;
+inline void broadcast_operands(const Node& node, Step& step) {
   for (std::size_t slot = 0; slot < step.operands.size(); ++slot) {
     if (node.operands[slot] == no_node || !broadcasts(node, slot)) continue;
     Place& place = step.operands[slot];
     const Shape target = broadcast_target(node, slot, step.output.shape());
     if (place.shape() != target) place.layout = broadcast({}, place.layout, target);
   }
+}
+
+/// Binds a step whose places are set, unless its output is empty. Returns whether it did.
+inline bool bind_step(const Node& node, Step& step) {
+  if (step.output.layout.elements() == 0) return false;
+  broadcast_operands(node, step);
   step.bind();
   return true;
+}
+
+/// Runs a step whose terms have broadcast its result to more than its operator gives, once for each
+/// index of those axes. Only a network of any size can meet such shapes.
+STEMK_COLD inline void run_broadcast(const Node& node, Step& step, const Shape& own, int axis,
+                                     const Workspace& workspace) {
+  const Place output = step.output;
+  if (axis == own.rank()) {
+    step.bind();
+    return step.run(workspace);
+  }
+  if (own[axis] != 1) return run_broadcast(node, step, own, axis + 1, workspace);
+  const std::vector<Place> operands = step.operands;
+  for (Index i = 0; i < output.shape()[axis]; ++i) {
+    step.output = output.part(axis, i, 1);
+    for (std::size_t slot = 0; slot < input_slot; ++slot) {
+      if (node.operands[slot] != no_node) step.operands[slot] = operands[slot].part(axis, i, 1);
+    }
+    run_broadcast(node, step, own, axis + 1, workspace);
+  }
+  step.output = output;
+  step.operands = operands;
 }
 
 /// One line of a plan, such as `%4 [1, 8, 64] = Conv(%1) + %3 tanh (cpu: direct along positions)`.

@@ -77,6 +77,7 @@ class Runtime final : public Engine {
   Chain chain;
   Chooser chooser;
   bool prefers_cpu;  ///< Products can usually skip the chain, and go straight to the cpu kernels.
+  ScratchPool network_pool;
 
  private:
   std::unique_ptr<Supervisor> supervisor_for(const Options& options) {
@@ -276,6 +277,8 @@ STEMK_ENGINE_API ThinKernel Engine::thin_kernel(Index outputs) {
   return runtime.prefers_cpu ? STEMK_KERNEL(runtime.resources.machine().isa, thin_kernel)(outputs)
                              : nullptr;
 }
+
+STEMK_ENGINE_API ScratchPool& Engine::network_memory() { return Runtime::of(this).network_pool; }
 
 STEMK_ENGINE_API Index Engine::cache_floats() const {
   return Runtime::of(this).resources.machine().caches.second;

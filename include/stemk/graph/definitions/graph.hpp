@@ -102,7 +102,7 @@ class detail::GraphBuilder {
                   const RecurrentOptions& options) const {
     const RecurrentProblem problem = reporting_memory(
         operation_, [&] { return validate_recurrent(is_lstm, shape_of(x), weights, options); });
-    return add(RecurrentOperator{problem}, {&x, 1}, [&](Node& node) {
+    return add(RecurrentOperator{problem, options}, {&x, 1}, [&](Node& node) {
       const auto keep = [&](const View<const float>& view) {
         node.weights.emplace_back(Argument{}, view);
       };

@@ -42,6 +42,7 @@ class Network::State {
 
  private:
   void start() {
+    if (flow().any_size) return;
     memory_ = detail::FloatBuffer(program_.memory_size());
     if (!realtime_) return;
     // A run at the largest size has each step claim its scratch.
@@ -58,9 +59,14 @@ class Network::State {
   }
 
   void run(double* seconds) {
-    program_.bind(memory_.data());
+    program_.bind();
+    // A size in steps of a quarter spares slowly growing runs an allocation each.
+    const Index size = program_.memory_size();
+    const auto step = static_cast<Index>(std::bit_floor(detail::to_size(size) / 4 + 1));
+    const ScratchPool::Lease borrowed =
+        program_.engine().network_memory().claim(flow().any_size ? detail::round_up(size, step) : 0);
     const cpu::FloatMode mode;
-    program_.run(pool_, seconds);
+    program_.run(flow().any_size ? borrowed.data() : memory_.data(), pool_, seconds);
   }
 
   detail::Program program_;
@@ -75,10 +81,15 @@ STEMK_ENGINE_API Network::Network(const Context& context, const Graph& graph,
                                   const NetworkOptions& options) {
   const detail::Dataflow& described = detail::GraphBuilder{graph, "Network"}.flow();
   detail::check_graph("Network", described);
+  if (options.realtime && options.any_size) {
+    detail::reject(ErrorCode::InvalidArgument, {"Network", "any_size"},
+                   "false in a real-time network, since a larger run allocates");
+  }
   detail::reporting_memory("Network", [&] {
     detail::Dataflow flow = detail::Fusion::of(described, false);
+    flow.any_size = options.any_size;
     detail::choose_memory_orders(*context.engine(), flow);
-    if (!options.realtime) detail::form_chains(context, flow, context.engine()->cache_floats());
+    if (!options.realtime && !options.any_size) detail::form_chains(context, flow, context.engine()->cache_floats());
     state_.reset(new State{context, std::move(flow), options.realtime});
   });
 }
@@ -100,11 +111,20 @@ STEMK_ENGINE_API Shape Network::output_shape(std::size_t index) const {
 
 STEMK_ENGINE_API Shape Network::output_shape(const std::vector<Shape>& inputs,
                                              std::size_t index) const {
+  detail::checked_output("Network", state().flow(), index);
+  return output_shapes(inputs)[index];
+}
+
+STEMK_ENGINE_API std::vector<Shape> Network::output_shapes(const std::vector<Shape>& inputs) const {
   const detail::Dataflow& flow = state().flow();
-  const detail::NodeId output = detail::checked_output("Network", flow, index);
   detail::check_count({"Network", "inputs"}, inputs.size(), flow.inputs.size());
   for (const Shape& input : inputs) detail::check_layout({"Network", "input"}, input);
-  return detail::reporting_memory("Network", [&] { return detail::Shapes{flow, inputs}[output]; });
+  return detail::reporting_memory("Network", [&] {
+    const detail::Shapes all{flow, inputs};
+    std::vector<Shape> shapes(flow.outputs.size());
+    for (std::size_t i = 0; i < shapes.size(); ++i) shapes[i] = all[flow.outputs[i]];
+    return shapes;
+  });
 }
 
 STEMK_ENGINE_API std::string Network::describe() const {

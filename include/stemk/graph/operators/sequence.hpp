@@ -10,13 +10,16 @@ namespace stemk::inline STEMK_ABI::detail {
 /// The node's weights are the first state and cell, and then each `RecurrentWeights`.
 class RecurrentOperator final : public Operator {
  public:
-  explicit RecurrentOperator(const RecurrentProblem& problem)
-      : Operator(Kind::Other, problem.name()), problem_(problem) {}
+  RecurrentOperator(const RecurrentProblem& problem, const RecurrentOptions& options)
+      : Operator(Kind::Other, problem.name()),
+        problem_(problem),
+        items_start_alike_(is_for_any_batch(options.hidden) && is_for_any_batch(options.cell)) {}
 
   [[nodiscard]] Shape shape(std::span<const Shape> inputs) const override {
-    RecurrentProblem any_length = problem_;
-    any_length.input[1] = inputs[0][1];
-    return recurrent_output_shape(any_length, inputs[0]);
+    RecurrentProblem unlimited = problem_;
+    unlimited.input[1] = inputs[0][1];
+    if (items_start_alike_) unlimited.input[0] = inputs[0][0];
+    return recurrent_output_shape(unlimited, inputs[0]);
   }
 
   [[nodiscard]] Timing along(std::span<const Shape> /*inputs*/, std::size_t /*input*/,
@@ -34,10 +37,12 @@ class RecurrentOperator final : public Operator {
     std::vector<RecurrentWeights> weights;
     for (std::size_t i = 2; i < all.size(); i += 4)
       weights.push_back({all[i].view(), all[i + 1].view(), all[i + 2].view(), all[i + 3].view()});
+    Shape input = planning.operands[input_slot].shape();
+    if (planning.any_size && items_start_alike_) input[0] = std::max<Index>(input[0], 32);
     return make_step<Layers>(
         Recurrent{problem_.is_lstm,
                   planning.context,
-                  planning.operands[input_slot].layout,
+                  input,
                   weights,
                   {problem_.directions > 1, all[0].view(), all[1].view(), planning.realtime}});
   }
@@ -48,7 +53,14 @@ class RecurrentOperator final : public Operator {
     explicit Layers(Recurrent layers) : layers_(std::move(layers)) {}
 
     void run(const Workspace& /*workspace*/) override {
-      layers_.run_valid(operands[input_slot].view(), output.view());
+      const Index items = output.shape()[0];
+      const Index most = layers_.hidden().shape()[1];
+      for (Index first = 0; first < items; first += most) {
+        if (first > 0) layers_.reset();
+        const Index count = std::min(most, items - first);
+        layers_.run_valid(operands[input_slot].part(0, first, count).view(),
+                          output.part(0, first, count).view());
+      }
     }
     void reset() override { layers_.reset(); }
     [[nodiscard]] std::unique_ptr<Step> another() const override {
@@ -59,7 +71,12 @@ class RecurrentOperator final : public Operator {
     Recurrent layers_;
   };
 
+  static bool is_for_any_batch(const View<const float>& state) {
+    return state.absent() || state.rank() < 2 || state.shape()[state.rank() - 2] == 1;
+  }
+
   RecurrentProblem problem_;
+  bool items_start_alike_;
 };
 
 /// Its inputs are the query, the key, the value and perhaps a mask.

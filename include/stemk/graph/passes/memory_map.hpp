@@ -2,13 +2,14 @@
 #pragma once
 
 #include "stemk/graph/passes/arena.hpp"
+#include "stemk/graph/shapes.hpp"
 
 namespace stemk::inline STEMK_ABI::detail {
 
 class MemoryMap {
  public:
-  /// Each output is a node of its own that is no view.
-  explicit MemoryMap(const Dataflow& flow)
+  /// For values of up to these shapes. Each output is a node of its own that is no view.
+  MemoryMap(const Dataflow& flow, const Shapes& shapes)
       : homes_(flow.nodes.size()), tenancies_(flow.nodes.size()) {
     for (NodeId id = 0; id < homes_.size(); ++id) {
       const Operator& op = *flow.nodes[id].op;
@@ -19,11 +20,11 @@ class MemoryMap {
     const std::vector<NodeId> last = last_reads(flow);
     for (NodeId id = 0; id < homes_.size(); ++id) {
       const Node& node = flow.nodes[id];
-      if (homes_[id].kind == Home::Own && node.op->has_epilogue()) reuse_operand(flow, id);
+      if (homes_[id].kind == Home::Own && node.op->has_epilogue()) reuse_operand(flow, shapes, id);
       const NodeId owner = owner_of(id);
       if (homes_[owner].kind == Home::Outside || node.op->kind == Operator::Kind::View) continue;
       Tenancy& tenancy = tenancies_[owner];
-      tenancy.size = std::max(tenancy.size, extent(node));
+      tenancy.size = std::max(tenancy.size, extent(node, shapes[id]));
       tenancy.first = std::min(tenancy.first, id);
       tenancy.last = std::max(tenancy.last, last[id]);
     }
@@ -51,8 +52,8 @@ class MemoryMap {
     NodeId other;  ///< The whole of a part, or the owner of reused memory.
   };
 
-  static Index extent(const Node& node) {
-    const Layout whole = layout(node, node.shape);
+  static Index extent(const Node& node, const Shape& shape) {
+    const Layout whole = layout(node, shape);
     check_layout({node.op->name, "output"}, whole);
     return whole.highest() + 1;
   }
@@ -73,7 +74,7 @@ class MemoryMap {
   }
 
   /// A result overwrites an operand that it is the last to read, and reads only value by value.
-  void reuse_operand(const Dataflow& flow, NodeId id) {
+  void reuse_operand(const Dataflow& flow, const Shapes& shapes, NodeId id) {
     const Node& node = flow.nodes[id];
     const bool is_layer = node.op->kind == Operator::Kind::Layer;
     const bool only_adds = !node.activates() && !node.has(scale_slot) && !node.has(residual_slot);
@@ -90,7 +91,7 @@ class MemoryMap {
         return other != no_node && owner_of(other) == owner;
       };
       if ((homes_[operand].kind != Home::Own && homes_[operand].kind != Home::Reused) ||
-          tenancies_[owner].last != id || old.shape != node.shape ||
+          tenancies_[owner].last != id || shapes[operand] != shapes[id] ||
           old.innermost != node.innermost ||
           std::count_if(node.operands.begin(), node.operands.end(), shares_memory) > 1)
         continue;

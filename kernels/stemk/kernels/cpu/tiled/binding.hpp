@@ -58,6 +58,7 @@ class Binding {
     for (std::size_t term = addend_term; term < term_count; ++term) {
       if (const auto* view = plan.terms.view(static_cast<Term>(term), call))
         terms[term] = geometry.layout(view->layout());
+      terms[term].size = output.size;  // A term for each channel has the planned shape.
     }
     steps = plan.terms.steps(plan.machine.isa, geometry.problem.activation, call);
     sweep = geometry.sweep(call.input.shape(), call.output.shape());
