@@ -185,6 +185,26 @@ TEST_CASE("every algorithm is right on images with long lines and few input chan
   }
 }
 
+TEST_CASE("every algorithm is right on first layers, last layers, and one or two positions") {
+  std::set<std::string> seen;
+  for (int seed = 0; seed < seeds(45); ++seed) {
+    Random random{seed};
+    CAPTURE(seed);
+    const Index few = random.between(1, 4);
+    const Index taps = random.between(2, 5);
+    const Index stride = random.between(1, 3);
+    const Index deep = random.between(193, 300);
+    LayerCase layer = seed % 3 == 0   ? LayerCase::of(false, {1, few, 7, random.between(9, 70)},
+                                                      {8 * few, few, 2, taps}, stride, few % 2)
+                      : seed % 3 == 1 ? LayerCase::of(false, {1, deep, random.between(60, 200)},
+                                                      {few, deep, stride})
+                                      : LayerCase::of(false, {1, 20, 1 + few % 2}, {deep, 20, 1});
+    layer.fill(seed % 3 == 2 ? Order::ChannelsLast : Order::Dense, random);
+    check_algorithms(layer, seed % 2 == 0, first_to_last, random, seen);
+  }
+  CHECK(seen.contains("direct along positions"));
+}
+
 TEST_CASE("with every algorithm, a NaN or infinity reaches exactly the outputs that depend on it") {
   std::set<std::string> seen;
   for (int seed = 0; seed < seeds(200); ++seed) {

@@ -26,7 +26,7 @@ TEST_CASE("a buffer is zeroed and aligned, copies any strides in and out, and mo
   CHECK(reinterpret_cast<std::uintptr_t>(Buffer{Layout{5}}.view().data()) % 64 == 0);
   CHECK(failure_of([&] { moved.copy_to(copy.slice(0, 0, 2)); }) ==
         "InvalidShape: copy: to: expected shape [3, 5, 7], got [2, 5, 7]");
-  CHECK(has(failure_of([] { Buffer{Layout{4}.on(Device::cuda())}; }), "Buffer: context"));
+  CHECK(failure_of([] { Buffer{Layout{4}.on(Device::cuda())}; }).contains("Buffer: context"));
 }
 
 TEST_CASE("copy transposes short lines of many channels, and pieces that are unevenly spaced") {
@@ -57,7 +57,7 @@ TEST_CASE("a GPU's memory is an error where nothing can reach it") {
   for (const std::function<void()>& action : std::initializer_list<std::function<void()>>{
            [&] { stemk::gemm(context, a, a, c); }, [&] { stemk::apply(context, a, c, {}); },
            [&] { stemk::Conv{context, a.layout(), a}; }, [&] { Buffer{context, a.layout()}; }})
-    CHECK(has(failure_of(action), "no healthy provider can reach a GPU's memory (cuda is "));
+    CHECK(failure_of(action).contains("no healthy provider can reach a GPU's memory (cuda is "));
 
   const View<float> one = host.slice(0, 2, 3);
   for (const std::function<void()>& action : std::initializer_list<std::function<void()>>{
@@ -67,7 +67,7 @@ TEST_CASE("a GPU's memory is an error where nothing can reach it") {
            [&] { stemk::ConvStream{context, a.layout(), one}; },
            [&] { stemk::Conv{context, one.layout(), one}.run(a, c); },
            [&] { stemk::apply(context, one, one, {.residual = a}); }})
-    CHECK(has(failure_of(action), "expected memory on host, got memory on cuda:gpu:0"));
+    CHECK(failure_of(action).contains("expected memory on host, got memory on cuda:gpu:0"));
   CHECK(numbers[1] + numbers[2] == 5);
 }
 
@@ -75,8 +75,9 @@ TEST_CASE("without a GPU, forcing cuda says what is missing" *
           doctest::skip(STEMK_WITH_CUDA == 0 || why_no_gpu().empty())) {
   CHECK(failure_of([] { Context{isolated({.force = "cuda"})}; }) ==
         "ProviderFailed: Failed to create forced execution provider 'cuda': " + why_no_gpu());
-  CHECK(has(failure_of([] { Context{isolated({.device_filter = "gpu"})}; }),
-            "No enabled device matches"));
+  CHECK(failure_of([] {
+          Context{isolated({.device_filter = "gpu"})};
+        }).contains("No enabled device matches"));
 }
 
 TEST_CASE("layers on a GPU's memory match the reference, with every fused step" *
@@ -167,10 +168,10 @@ TEST_CASE("what has no GPU kernel is refused by name when a layer is planned" *
       stemk::Conv(context, Layout{1, 2, 9}.on(context.gpu()), {ones, {2, 2, 1}}, {}, options);
     });
   };
-  CHECK(has(refusal({.activation = stemk::Activation::softsign()}),
-            "no kernel for the activation softsign"));
-  CHECK(has(refusal({.input_activation = stemk::Activation::relu()}),
-            "no kernel for an input_activation"));
+  CHECK(refusal({.activation = stemk::Activation::softsign()})
+            .contains("no kernel for the activation softsign"));
+  CHECK(refusal({.input_activation = stemk::Activation::relu()})
+            .contains("no kernel for an input_activation"));
   CHECK(refusal({}) == "no error");
 }
 
@@ -179,12 +180,12 @@ TEST_CASE("an activation that the GPU does not know is an error" *
   const Context context{isolated()};
   const stemk::Activation unknown{static_cast<stemk::Activation::Kind>(99)};
   Buffer x{context, Layout{1, 1, 1}.on(context.gpu())};
-  CHECK(has(failure_of([&] { stemk::apply(context, x.view(), x.view(), {.activation = unknown}); }),
-            "activation"));
-  CHECK(has(failure_of([&] {
-              stemk::Conv{context, x.view().layout(), x.view(), {}, {.activation = unknown}};
-            }),
-            "activation"));
+  CHECK(failure_of([&] {
+          stemk::apply(context, x.view(), x.view(), {.activation = unknown});
+        }).contains("activation"));
+  CHECK(failure_of([&] {
+          stemk::Conv{context, x.view().layout(), x.view(), {}, {.activation = unknown}};
+        }).contains("activation"));
 }
 
 }

@@ -40,6 +40,87 @@ TEST_CASE("random graphs match the reference, at two lengths and with any stride
   });
 }
 
+TEST_CASE("a network of any size takes longer signals than it was planned for") {
+  for_each_case(60, [](const stemk::Context& context, int seed) {
+    Random random{seed};
+    const RandomGraph model{random, false, 1};
+    Network network = Network{context, model.graph, {.any_size = true}}.another();
+    INFO(network.describe());
+    for (const std::size_t signal : {0U, 1U}) {
+      const GraphPlayer room{model, signal, random};
+      network.run(room.inputs, std::vector<View<float>>(room.outputs.begin(), room.outputs.end()));
+      for (std::size_t i = 0; i < room.outputs.size(); ++i) model.check(room.outputs[i], i, signal);
+    }
+  });
+}
+
+TEST_CASE("so does each layer, with taps that met only padding at the planned size") {
+  for_each_case(150, [](const stemk::Context& context, int seed) {
+    Random random{seed};
+    LayerCase layer = LayerCase::random(random);
+    const Tensor scale = Tensor::of({layer.out_channels()}, Order::Dense, random);
+    layer.options.scale = scale;
+    Graph graph;
+    const Value x = graph.input(layer.input.layout());
+    graph.output(layer.transposed
+                     ? graph.conv_transpose(x, layer.weights, layer.bias, layer.options)
+                     : graph.conv(x, layer.weights, layer.bias, layer.conv_options()));
+    Network network{context, graph, {.any_size = true}};
+    Shape shape = layer.input.shape();
+    shape[0] += random.between(0, 1);
+    for (int axis = 2; axis < shape.rank(); ++axis)
+      shape[axis] += random.between(0, shape.rank() == 3 ? 150 : 6);
+    layer.input = Tensor::of(shape, any_order(random), random);
+    INFO(layer.description());
+    check_result(run(network, layer.input), reference_fused(layer.expected(), {.scale = scale}));
+  });
+}
+
+TEST_CASE("in a network of any size, a term can broadcast the result that it is fused into") {
+  Random random{1};
+  const stemk::Context context{isolated()};
+  const Tensor w = Tensor::of({3, 3, 1}, Order::Dense, random);
+  Graph graph;
+  const Value x = graph.input({2, 3, 5});
+  const Value z = graph.input({2, 3, 5});
+  graph.output(graph.apply(graph.conv(x, w) + z, Activation::tanh()));
+  graph.output(graph.softmax(x, 2) * z);
+  Network network{context, graph, {.any_size = true}};
+  const Tensor one = Tensor::of({1, 3, 1}, Order::Dense, random);
+  const Tensor many = Tensor::of({2, 3, 7}, Order::Dense, random);
+  const std::vector<Shape> shapes = network.output_shapes({one.shape(), many.shape()});
+  const Tensor sum{shapes[0], random};
+  const Tensor product{shapes[1], random};
+  network.run({one, many}, {sum, product});
+  const Tensor layer = rounded(reference_conv(false, one, w, Tensor{}, {{1}, {0, 0}, {1}, 1, {0}}));
+  check_result(sum, reference_fused(reference_arithmetic(layer, '+', many),
+                                    {.activation = Activation::tanh()}));
+  check_result(product, exactly(many));
+  CHECK(failure_of([&] {
+          Network{context, graph, {.realtime = true, .any_size = true}};
+        }).contains("any_size"));
+}
+
+TEST_CASE("a layer's weights take over a positive gain before a leaky ReLU") {
+  Random random{1};
+  const stemk::Context context{isolated()};
+  const Tensor input = Tensor::of({1, 3, 20}, Order::Dense, random);
+  const Tensor w = Tensor::of({3, 3, 3}, Order::Dense, random);
+  for (const float gain : {0.3F, -0.3F}) {
+    Graph graph;
+    graph.output(graph.conv(
+        graph.apply(graph.input(input.layout()) * gain, Activation::leaky_relu(0.1F)), w));
+    Network network{context, graph};
+    CHECK(count_of(network.describe(), " * ") == (gain > 0 ? 0 : 1));
+    const Tensor factor{Shape{}, random};
+    *factor.data() = gain;
+    const Tensor activated = rounded(reference_fused(reference_arithmetic(input, '*', factor),
+                                                     {.activation = Activation::leaky_relu(0.1F)}));
+    check_result(run(network, input),
+                 reference_conv(false, activated, w, Tensor{}, {{1}, {0, 0}, {1}, 1, {0}}));
+  }
+}
+
 TEST_CASE("random graphs match the reference when they are streamed") {
   for_each_case(160, [](const stemk::Context& context, int seed) {
     Random random{seed};

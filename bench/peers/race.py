@@ -216,7 +216,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         prog="./run peers",
         description="Races stemk against the fastest peer on each layer.",
-        epilog="Also: ./run peers wavenet, ./run peers separate, and ./run peers publish RACE.json CHART.svg.",
+        epilog="Also: ./run peers wavenet, ./run peers separate, ./run peers onnx, and ./run peers publish RACE.json CHART.svg.",
     )
     parser.add_argument(
         "lists",

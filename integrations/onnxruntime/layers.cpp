@@ -41,23 +41,6 @@ void trim_transposed(const Node& node, const Shape& weights, stemk::ConvTranspos
   }
 }
 
-/// Whether a tensor is all zeros in every run, as exporters make a first state of any batch.
-bool is_zeros(const Tensor& tensor) {
-  const auto all_zero = [](const stemk::View<const float>& view) {
-    return std::all_of(view.data(), view.data() + view.layout().elements(),
-                       [](float value) { return value == 0; });
-  };
-  if (tensor.is_constant()) return all_zero(tensor.floats());
-  const Node* node = tensor.producer;
-  if (node == nullptr) return false;
-  if (node->type == "Expand" || node->type == "Slice") return is_zeros(*node->inputs[0]);
-  if (node->type != "ConstantOfShape") return false;
-  if (!node->has("value")) return true;
-  Ort::Value value{nullptr};
-  Ort::ThrowOnError(node->find("value").GetTensorAttributeAsOrtValue(value));
-  return all_zero(view_of(value.GetConst()));
-}
-
 /// The gates' blocks of rows, from ONNX's order to PyTorch's.
 std::vector<float> reordered(const float* from, Index gates, Index block) {
   std::vector<float> values;
@@ -118,7 +101,8 @@ Operation convolution(const Node& node) {
   if (transposed) {
     trim_transposed(node, weights, options);
   } else if (rule.starts_with("SAME")) {
-    options.padding = rule == "SAME_UPPER" ? stemk::Padding::same_upper : stemk::Padding::same_lower;
+    options.padding =
+        rule == "SAME_UPPER" ? stemk::Padding::same_upper : stemk::Padding::same_lower;
   }
   for (int i = 0; i < axes; ++i) {
     require(options.output_padding[i] < std::max(options.stride[i], options.dilation[i]),
@@ -176,7 +160,7 @@ Operation recurrent_layer(const Node& node) {
                node.inputs[3]->floats().shape() == Shape{directions, 2 * gates * units}),
           "its weights do not fit its hidden_size");
   const auto first_state = [&](std::size_t i) -> const Tensor* {
-    if (node.input(i) == nullptr || is_zeros(*node.inputs[i])) return nullptr;
+    if (node.input(i) == nullptr || node.inputs[i]->is_zeros()) return nullptr;
     require(node.inputs[i]->is_constant(), "its first state changes from run to run");
     return node.inputs[i];
   };

@@ -35,6 +35,22 @@ bool Tensor::has_fixed_shape() const {
   return sizes && std::ranges::all_of(*sizes, [](std::int64_t size) { return size >= 0; });
 }
 
+bool Tensor::is_zeros() const {
+  const auto all_zero = [](const stemk::View<const float>& view) {
+    return std::all_of(view.data(), view.data() + view.layout().elements(),
+                       [](float value) { return value == 0; });
+  };
+  if (is_constant()) return all_zero(floats());
+  if (producer == nullptr) return false;
+  if (producer->type == "Expand" || producer->type == "Slice")
+    return producer->inputs[0]->is_zeros();
+  if (producer->type != "ConstantOfShape") return false;
+  if (!producer->has("value")) return true;
+  Ort::Value value{nullptr};
+  Ort::ThrowOnError(producer->find("value").GetTensorAttributeAsOrtValue(value));
+  return all_zero(view_of(value.GetConst()));
+}
+
 stemk::View<const float> Tensor::floats() const {
   require(is_constant() && is_float(), "its weights or parameters are not float32 constants");
   return view_of(constant);

@@ -43,6 +43,8 @@ struct Tensor {
   [[nodiscard]] bool is_constant() const { return constant != nullptr; }
   [[nodiscard]] bool is_used() const { return is_graph_output || !consumers.empty(); }
   [[nodiscard]] bool has_fixed_shape() const;
+  /// In every run, as exporters make a first state for any batch.
+  [[nodiscard]] bool is_zeros() const;
   /// -1 if it is not known.
   [[nodiscard]] int rank() const { return sizes ? static_cast<int>(sizes->size()) : -1; }
 

@@ -90,7 +90,8 @@ Emit softmax(const Node& node) {
   const std::int64_t axis = node.integer("axis", node.version >= 13 ? -1 : 1);
   require(node.version >= 13 || axis == -1 || axis == node.inputs[0]->rank() - 1,
           "before opset 13 it spans several axes");
-  return [=](const Operands& x) -> Values { return {x.graph.softmax(x[0], static_cast<int>(axis))}; };
+  return
+      [=](const Operands& x) -> Values { return {x.graph.softmax(x[0], static_cast<int>(axis))}; };
 }
 
 Emit layer_norm(const Node& node) {
@@ -99,7 +100,8 @@ Emit layer_norm(const Node& node) {
           has_shift = node.input(2) != nullptr](const Operands& x) -> Values {
     const stemk::NormOptions options{.epsilon = epsilon,
                                      .axes = axes_from(axis_of(axis, x.rank(0)), x.rank(0))};
-    const Value y = (is_rms ? x.graph.rms_norm(x[0], options) : x.graph.layer_norm(x[0], options)) * x[1];
+    const Value y =
+        (is_rms ? x.graph.rms_norm(x[0], options) : x.graph.layer_norm(x[0], options)) * x[1];
     return {has_shift ? y + x[2] : y};
   };
 }
@@ -161,8 +163,9 @@ Emit slice(const Node& node) {
     axes.resize(starts.size());
     std::ranges::iota(axes, 0);
   }
-  require(ends.size() == starts.size() && axes.size() == starts.size() && steps.size() == starts.size(),
-          "its lists differ in length");
+  require(
+      ends.size() == starts.size() && axes.size() == starts.size() && steps.size() == starts.size(),
+      "its lists differ in length");
   require(std::ranges::all_of(steps, [](Index step) { return step > 0 && step < 1 << 24; }),
           "it steps backwards, or very far");
   return [=](const Operands& x) -> Values {
@@ -216,25 +219,50 @@ Emit reshape(const Node& node) {
   return [=](const Operands& x) -> Values { return {x.graph.reshape(x[0], shape_of(sizes))}; };
 }
 
-/// A reshape keeps sizes only by their places, so axes of size 1 come and go at the back.
-Emit squeeze(const Node& node) {
-  const Integers given = node.integers("axes", 1);
-  require(!given.empty(), "it does not list its axes");
-  return [given, adds = node.type == "Unsqueeze"](const Operands& x) -> Values {
-    const int rank = x.rank(0) + (adds ? static_cast<int>(given.size()) : 0);
-    Shape order;
-    for (const bool listed : {false, true}) {
-      for (int axis = 0; axis < rank; ++axis) {
-        const auto is_this = [&](std::int64_t other) { return axis_of(other, rank) == axis; };
-        if (std::ranges::any_of(given, is_this) == listed) order.push_back(axis);
-      }
+/// The axes that are not listed, and then those that are. A reshape keeps sizes only by their
+/// places, so axes of size 1 come and go at the back.
+Shape listed_last(const Integers& axes, int rank) {
+  Shape order;
+  for (const bool listed : {false, true}) {
+    for (int axis = 0; axis < rank; ++axis) {
+      const auto is_this = [&](std::int64_t other) { return axis_of(other, rank) == axis; };
+      if (std::ranges::any_of(axes, is_this) == listed) order.push_back(axis);
     }
-    Shape sizes = Shape::filled(rank - static_cast<int>(given.size()), 0);
-    if (!adds) return {x.graph.reshape(x.graph.permute(x[0], order), sizes)};
-    while (sizes.rank() < rank) sizes.push_back(1);
+  }
+  return order;
+}
+
+Value without_axes(stemk::Graph& graph, const Value& x, const Integers& axes) {
+  const int rank = x.shape().rank();
+  return graph.reshape(graph.permute(x, listed_last(axes, rank)),
+                       Shape::filled(rank - static_cast<int>(axes.size()), 0));
+}
+
+Emit squeeze(const Node& node) {
+  const Integers axes = node.integers("axes", 1);
+  require(!axes.empty(), "it does not list its axes");
+  return [=](const Operands& x) -> Values { return {without_axes(x.graph, x[0], axes)}; };
+}
+
+Emit unsqueeze(const Node& node) {
+  return [axes = node.integers("axes", 1)](const Operands& x) -> Values {
+    Shape sizes = Shape::filled(x.rank(0), 0);
+    for (std::size_t i = 0; i < axes.size(); ++i) sizes.push_back(1);
+    const Shape order = listed_last(axes, sizes.rank());
     Shape inverse = order;
-    for (int axis = 0; axis < rank; ++axis) inverse[order[axis]] = axis;
+    for (int axis = 0; axis < order.rank(); ++axis) inverse[order[axis]] = axis;
     return {x.graph.permute(x.graph.reshape(x[0], sizes), inverse)};
+  };
+}
+
+Emit gather(const Node& node) {
+  require(node.inputs[1]->is_constant() && node.inputs[1]->rank() == 0,
+          "it does not pick one fixed index");
+  return [index = node.inputs[1]->integers()[0],
+          axis = node.integer("axis", 0)](const Operands& x) {
+    const Value part = x.graph.slice(x[0], static_cast<int>(axis), index,
+                                     index == -1 ? std::numeric_limits<Index>::max() : index + 1);
+    return Values{without_axes(x.graph, part, {axis})};
   };
 }
 
@@ -252,11 +280,13 @@ Operation single_node(const Node& node) {
       {"Tanh", plain<Activation::tanh>},
       {"Softsign", plain<Activation::softsign>},
       {"HardSwish", plain<Activation::hard_swish>},
-      {"LeakyRelu", [](const Node& n) { return applying(Activation::leaky_relu(n.real("alpha", 0.01F))); }},
+      {"LeakyRelu",
+       [](const Node& n) { return applying(Activation::leaky_relu(n.real("alpha", 0.01F))); }},
       {"Elu", [](const Node& n) { return applying(Activation::elu(n.real("alpha", 1))); }},
       {"Gelu",
        [](const Node& n) {
-         return applying(n.text("approximate", "none") == "tanh" ? Activation::gelu_tanh() : Activation::gelu());
+         return applying(n.text("approximate", "none") == "tanh" ? Activation::gelu_tanh()
+                                                                 : Activation::gelu());
        }},
       {"Clip", clip},
       {"HardSigmoid", hard_sigmoid},
@@ -278,7 +308,8 @@ Operation single_node(const Node& node) {
       {"Transpose", transposition},
       {"Reshape", reshape},
       {"Squeeze", squeeze},
-      {"Unsqueeze", squeeze}};
+      {"Unsqueeze", unsqueeze},
+      {"Gather", gather}};
   const auto* row = std::ranges::find(table, type, [](const auto& each) { return each.first; });
   require(row != std::end(table), "stemk has no such operator");
   for (const Tensor* output : std::span{node.outputs}.subspan(1))

@@ -28,7 +28,7 @@ struct Operands {
 using Emit = std::function<Values(const Operands&)>;
 
 struct Operation {
-  std::vector<const Node*> nodes;     ///< The last comes first. Only its outputs are read elsewhere.
+  std::vector<const Node*> nodes;  ///< The last comes first. Only its outputs are read elsewhere.
   std::vector<const Tensor*> inputs;  ///< Those of float32 that `emit` uses, or null.
   Emit emit;
   /// Its multiply-adds if it is a layer, which is where stemk gains. They are infinite if the sizes

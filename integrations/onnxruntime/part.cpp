@@ -102,7 +102,8 @@ void Part::run(OrtKernelContext* call) {
   std::vector<stemk::View<float>> outputs;
   for (const Shape& shape : network.output_shapes(shapes)) {
     const Integers sizes(shape.begin(), shape.end());
-    outputs.emplace_back(tensors.GetOutput(outputs.size(), sizes).GetTensorMutableData<float>(), shape);
+    outputs.emplace_back(tensors.GetOutput(outputs.size(), sizes).GetTensorMutableData<float>(),
+                         shape);
   }
   const CallScope scope{call};
   network.run(inputs, outputs);
@@ -115,7 +116,8 @@ Part::Plan& Part::plan_for(const std::vector<Shape>& shapes) {
   std::ranges::transform(shapes, std::back_inserter(ranks), &Shape::rank);
   if (const auto known = plans_.find(ranks); known != plans_.end()) return known->second;
   if (!plans_.empty() && !settings_.ranks_can_change)
-    throw Ort::Exception("stemk: a tensor has another rank than in the first run", ORT_INVALID_ARGUMENT);
+    throw Ort::Exception("stemk: a tensor has another rank than in the first run",
+                         ORT_INVALID_ARGUMENT);
   stemk::Network network{settings_.context, graph_for(shapes), {.any_size = !has_fixed_shapes_}};
   if (settings_.log) settings_.log("plans a part as\n" + network.describe());
   Plan& plan = plans_[ranks];

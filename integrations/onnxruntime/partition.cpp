@@ -12,7 +12,9 @@ namespace {
 constexpr double least_work = 30000;
 
 void check_types(const Node& node) {
-  const auto is_float = [](const Tensor* tensor) { return tensor == nullptr || tensor->is_float(); };
+  const auto is_float = [](const Tensor* tensor) {
+    return tensor == nullptr || tensor->is_float();
+  };
   require(!node.inputs.empty() && is_float(node.inputs[0]) &&
               std::ranges::all_of(node.outputs, is_float),
           "it does not work on float32");
@@ -107,7 +109,8 @@ class Partitioner {
     if (takes_all_ || work >= least_work) return true;
     for (const Operation& operation : group) {
       for (const Node* node : operation.nodes)
-        reasons_[node->index] = work > 0 ? "its part is too small to gain" : "no layer is next to it";
+        reasons_[node->index] =
+            work > 0 ? "its part is too small to gain" : "no layer is next to it";
     }
     return false;
   }
@@ -123,6 +126,8 @@ class Partitioner {
 
 }
 
-Partition partition(const Model& model, bool takes_all) { return Partitioner{model, takes_all}.run(); }
+Partition partition(const Model& model, bool takes_all) {
+  return Partitioner{model, takes_all}.run();
+}
 
 }

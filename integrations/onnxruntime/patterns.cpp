@@ -11,19 +11,24 @@ namespace {
 
 using stemk::Activation;
 
-bool is_near(float value, double exact) { return std::abs(value - exact) <= 2e-6 * std::abs(exact); }
+bool is_near(float value, double exact) {
+  return std::abs(value - exact) <= 2e-6 * std::abs(exact);
+}
 
 /// A constant that is one number, or varies along one axis.
 struct Gain {
   std::vector<float> values{1};
   int axis = -1;  ///< Counted from the back.
 
-  [[nodiscard]] bool is(double number) const { return values.size() == 1 && is_near(values[0], number); }
+  [[nodiscard]] bool is(double number) const {
+    return values.size() == 1 && is_near(values[0], number);
+  }
 
   /// Returns false if the product would vary along two axes.
   bool multiply(const stemk::View<const float>& other, bool by_reciprocal) {
     const Index count = other.layout().elements();
-    const auto along = static_cast<int>(std::ranges::find(other.shape(), count) - other.shape().end());
+    const auto along =
+        static_cast<int>(std::ranges::find(other.shape(), count) - other.shape().end());
     if (count != 1) {
       if (count == 0 || along == 0) return false;
       if (values.size() > 1 && (along != axis || count != std::ssize(values))) return false;
@@ -50,7 +55,9 @@ struct Product {
   std::vector<const Tensor*> factors;
   std::vector<const Tensor*> divisors;
 
-  [[nodiscard]] bool has(std::size_t count) const { return factors.size() == count && divisors.empty(); }
+  [[nodiscard]] bool has(std::size_t count) const {
+    return factors.size() == count && divisors.empty();
+  }
   [[nodiscard]] bool is_power_of(const Tensor* x, std::size_t exponent) const {
     return has(exponent) && std::ranges::all_of(factors, [&](const Tensor* f) { return f == x; });
   }
@@ -79,6 +86,27 @@ class Match {
     return activation(x, Activation::silu(), gain);
   }
 
+  /// The first half of an axis, or its tanh, times the sigmoid of the second.
+  Operation gate() {
+    const Node& last = take(root_.outputs[0], "Mul");
+    const Tensor* values = last.inputs[first_];
+    const bool has_tanh = made_by(values, "Tanh");
+    const auto whole = half(has_tanh ? take(values, "Tanh").inputs[0] : values, 0);
+    expect(half(take(last.inputs[1 - first_], "Sigmoid").inputs[0], 1) == whole);
+    return finish({whole.first}, [has_tanh, axis = whole.second](const Operands& in) -> Values {
+      return {in.graph.apply(in[0], has_tanh ? Activation::gated_tanh() : Activation::glu(), axis)};
+    });
+  }
+
+  /// `x + zeros_like(x)`, which stands for an absent speaker in VITS.
+  Operation plus_nothing() {
+    const Node& sum = take(root_.outputs[0], "Add");
+    const Tensor* zeros = sum.inputs[1 - first_];
+    take_shape_of(sum.inputs[first_], take(zeros, "ConstantOfShape").inputs[0]);
+    expect(zeros->is_zeros());
+    return finish({sum.inputs[first_]}, [](const Operands& in) { return Values{in[0]}; });
+  }
+
   /// `x + sin(alpha * x)^2 / beta`
   Operation snake() {
     const Node& sum = take(root_.outputs[0], "Add");
@@ -94,14 +122,16 @@ class Match {
       beta.push_back(static_cast<float>(1.0 / factor - 1e-9));
       expect(std::isnormal(beta.back()));
     }
-    return finish({x}, [alpha = angle.gain.values, beta, axis = widest.axis,
-                        shape = widest.shape(constant_rank_)](const Operands& in) -> Values {
-      Value y = in[0];
-      const int own = in.rank(0) + axis;
-      if (in.rank(0) < shape.rank() || y.shape()[own] < shape[shape.rank() + axis])
-        y = y * in.graph.constant({std::vector<float>(shape.elements(), 1).data(), shape});
-      return {in.graph.apply(y, Activation::snake(alpha, beta), axis)};
-    });
+    return finish(
+        {x},
+        [alpha = angle.gain.values, beta, axis = widest.axis,
+         shape = widest.shape(constant_rank_)](const Operands& in) -> Values {
+          Value y = in[0];
+          const int own = in.rank(0) + axis;
+          if (in.rank(0) < shape.rank() || y.shape()[own] < shape[shape.rank() + axis])
+            y = y * in.graph.constant({std::vector<float>(shape.elements(), 1).data(), shape});
+          return {in.graph.apply(y, Activation::snake(alpha, beta), axis)};
+        });
   }
 
   /// `d / sqrt(mean(d^2) + epsilon)`, where `d` may be `x - mean(x)`.
@@ -138,16 +168,17 @@ class Match {
     if (outer.inputs[1]->is_constant()) {
       expect(x->has_fixed_shape() && outer.outputs[0]->sizes == x->sizes);
     } else {
-      const Node& shape = take(outer.inputs[1], "Shape");
-      expect(shape.inputs[0] == x && shape.integer("start", 0) == 0 && !shape.has("end"));
+      take_shape_of(x, outer.inputs[1]);
     }
     for (const auto& [i, neutral] : {std::pair{1U, 1.0F}, {2U, 0.0F}}) {
       const stemk::View<const float> values = norm.inputs[i]->floats();
-      expect(std::count(values.data(), values.data() + values.layout().elements(), neutral) == sizes[1]);
+      expect(std::count(values.data(), values.data() + values.layout().elements(), neutral) ==
+             sizes[1]);
     }
-    return finish({x}, [groups = sizes[1], epsilon = norm.real("epsilon", 1e-5F)](const Operands& in) {
-      return Values{in.graph.group_norm(in[0], groups, {.epsilon = epsilon})};
-    });
+    return finish({x},
+                  [groups = sizes[1], epsilon = norm.real("epsilon", 1e-5F)](const Operands& in) {
+                    return Values{in.graph.group_norm(in[0], groups, {.epsilon = epsilon})};
+                  });
   }
 
   /// `softmax(scale * query * keys + mask) * value`
@@ -212,6 +243,31 @@ class Match {
     return *tensor->producer;
   }
 
+  void take_shape_of(const Tensor* x, const Tensor* sizes) {
+    const Node& shape = take(sizes, "Shape");
+    expect(shape.inputs[0] == x && shape.integer("start", 0) == 0 && !shape.has("end"));
+  }
+
+  /// The tensor, and the axis, of which this is the first or the second half.
+  std::pair<const Tensor*, int> half(const Tensor* part, Index which) {
+    const bool is_split = made_by(part, "Split");
+    const Node& cut = take(part, is_split ? "Split" : "Slice");
+    const Tensor* whole = cut.inputs[0];
+    const Integers axes = is_split ? Integers{cut.integer("axis", 0)} : cut.integers("axes", 3);
+    expect(axes.size() == 1 && whole->rank() > 0 && part->rank() == whole->rank());
+    const Index axis = axes[0] < 0 ? axes[0] + whole->rank() : axes[0];
+    const Index size = part->sizes->begin()[axis];
+    expect(size > 0 && whole->sizes->begin()[axis] == 2 * size);
+    if (is_split) {
+      expect(cut.outputs.size() == 2 && cut.outputs.begin()[which] == part);
+    } else {
+      const Integers steps = cut.integers("steps", 4);
+      expect(cut.integers("starts", 1) == Integers{which * size} &&
+             (steps.empty() || steps[0] == 1));
+    }
+    return {whole, static_cast<int>(axis)};
+  }
+
   std::optional<float> number(const Tensor* tensor) {
     if (!tensor->is_constant() || !tensor->is_float() || tensor->floats().layout().elements() != 1)
       return {};
@@ -242,7 +298,8 @@ class Match {
     } else if (type == "Reciprocal") {
       add_factor(result, take(tensor, "Reciprocal").inputs[0], !divides);
     } else if ((exponent == 2 || exponent == 3) && !divides) {
-      result.factors.insert(result.factors.end(), exponent == 2 ? 2 : 3, take(tensor, "Pow").inputs[0]);
+      result.factors.insert(result.factors.end(), exponent == 2 ? 2 : 3,
+                            take(tensor, "Pow").inputs[0]);
     } else {
       (divides ? result.divisors : result.factors).push_back(tensor);
     }
@@ -287,7 +344,8 @@ class Match {
       return is_term(plus_one(argument.factors[argument.factors[0] == x ? 1 : 0]), 2);
     if (!argument.has(1)) return false;
     const Node& sum = take(argument.factors[0], "Add");
-    return std::ranges::contains(sum.inputs, x) && is_term(sum.inputs[sum.inputs[0] == x ? 1 : 0], 3);
+    return std::ranges::contains(sum.inputs, x) &&
+           is_term(sum.inputs[sum.inputs[0] == x ? 1 : 0], 3);
   }
 
   Operation activation(const Tensor* x, Activation function, const Gain& gain) {
@@ -309,9 +367,11 @@ class Match {
   Operation finish(std::vector<const Tensor*> inputs, Emit emit) {
     const auto is_taken = [&](const Node* node) { return std::ranges::contains(nodes_, node); };
     for (const Node* node : nodes_) {
-      const Tensor& output = *node->outputs[0];
-      expect(!std::ranges::contains(inputs, &output));
-      expect(node == &root_ || (!output.is_graph_output && std::ranges::all_of(output.consumers, is_taken)));
+      for (const Tensor* output : node->outputs) {
+        expect(!std::ranges::contains(inputs, output));
+        expect(node == &root_ ||
+               (!output->is_graph_output && std::ranges::all_of(output->consumers, is_taken)));
+      }
     }
     return {nodes_, std::move(inputs), std::move(emit)};
   }
@@ -327,8 +387,10 @@ class Match {
 std::optional<Operation> pattern_ending_in(const Node& node) {
   using Pattern = Operation (Match::*)();
   const std::pair<std::string_view, Pattern> patterns[] = {
-      {"Mul", &Match::gelu},          {"Div", &Match::gelu},          {"Mul", &Match::silu},
-      {"Mul", &Match::normalisation}, {"Div", &Match::normalisation}, {"Add", &Match::snake},
+      {"Mul", &Match::gelu},           {"Div", &Match::gelu},
+      {"Mul", &Match::silu},           {"Mul", &Match::normalisation},
+      {"Div", &Match::normalisation},  {"Add", &Match::snake},
+      {"Mul", &Match::gate},           {"Add", &Match::plus_nothing},
       {"Reshape", &Match::group_norm}, {"MatMul", &Match::attention}};
   for (const auto& [type, pattern] : patterns) {
     for (const bool swaps : {false, true}) {

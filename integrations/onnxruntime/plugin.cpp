@@ -17,13 +17,17 @@ struct Factory : OrtEpFactory {
                   OrtEp** provider) noexcept {
       return as_status([&] { *provider = new Provider{options, logger}; });
     };
-    ReleaseEp = [](OrtEpFactory*, OrtEp* provider) noexcept { delete static_cast<Provider*>(provider); };
+    ReleaseEp = [](OrtEpFactory*, OrtEp* provider) noexcept {
+      delete static_cast<Provider*>(provider);
+    };
 
     // Tensors stay in ONNX Runtime's own memory.
     CreateAllocator = [](OrtEpFactory*, const OrtMemoryInfo*, const OrtKeyValuePairs*,
                          OrtAllocator** allocator) noexcept { return none(allocator); };
     ReleaseAllocator = [](OrtEpFactory*, OrtAllocator*) noexcept {};
-    CreateDataTransfer = [](OrtEpFactory*, OrtDataTransferImpl** transfer) noexcept { return none(transfer); };
+    CreateDataTransfer = [](OrtEpFactory*, OrtDataTransferImpl** transfer) noexcept {
+      return none(transfer);
+    };
     IsStreamAware = [](const OrtEpFactory*) noexcept { return false; };
   }
 
@@ -51,11 +55,14 @@ struct Factory : OrtEpFactory {
 
 extern "C" {
 
-[[gnu::visibility("default")]] OrtStatus* CreateEpFactories(
-    const char* /*name*/, const OrtApiBase* base, const OrtLogger* /*logger*/,
-    OrtEpFactory** factories, std::size_t room, std::size_t* count) {
+[[gnu::visibility("default")]] OrtStatus* CreateEpFactories(const char* /*name*/,
+                                                            const OrtApiBase* base,
+                                                            const OrtLogger* /*logger*/,
+                                                            OrtEpFactory** factories,
+                                                            std::size_t room, std::size_t* count) {
   const OrtApi* api = base->GetApi(ORT_API_VERSION);
-  if (api == nullptr) return base->GetApi(1)->CreateStatus(ORT_FAIL, "stemk needs ONNX Runtime 1.24 or later");
+  if (api == nullptr)
+    return base->GetApi(1)->CreateStatus(ORT_FAIL, "stemk needs ONNX Runtime 1.24 or later");
   Ort::InitApi(api);
   return stemk_ep::as_status([&] {
     *count = room > 0 ? 1 : 0;

@@ -37,7 +37,8 @@ stemk::Precision precision_of(std::string_view value) {
 int threads_of(std::string_view value) {
   int count = 0;
   const auto [end, error] = std::from_chars(value.data(), value.data() + value.size(), count);
-  if (error != std::errc{} || end != value.data() + value.size()) refuse("threads", value, "a number");
+  if (error != std::errc{} || end != value.data() + value.size())
+    refuse("threads", value, "a number");
   return count;
 }
 
@@ -68,11 +69,12 @@ struct Kernel : OrtNodeComputeInfo {
 
 Provider::Provider(const OrtSessionOptions* options, const OrtLogger* logger)
     : OrtEp{}, logger_(logger) {
-  stemk::Options settings{.force_cpu = true,
-                          .debug = logger_.GetLoggingSeverityLevel() == ORT_LOGGING_LEVEL_VERBOSE,
-                          .log = [this](std::string_view line) { log(ORT_LOGGING_LEVEL_VERBOSE, line); },
-                          .read_environment = false,
-                          .parallel_for = on_session_threads};
+  stemk::Options settings{
+      .force_cpu = true,
+      .debug = logger_.GetLoggingSeverityLevel() == ORT_LOGGING_LEVEL_VERBOSE,
+      .log = [this](std::string_view line) { log(ORT_LOGGING_LEVEL_VERBOSE, line); },
+      .read_environment = false,
+      .parallel_for = on_session_threads};
   for (const auto& [key, value] : own_options(options)) {
     if (key == "precision") {
       precision_ = precision_of(value);
@@ -98,7 +100,8 @@ Provider::Provider(const OrtSessionOptions* options, const OrtLogger* logger)
                OrtNodeComputeInfo** kernels, OrtNode** /*contexts*/) noexcept {
     return as_status([&] {
       for (std::size_t i = 0; i < count; ++i)
-        kernels[i] = static_cast<Provider*>(self)->compile(Ort::ConstGraph{graphs[i]}, Ort::ConstNode{fused[i]});
+        kernels[i] = static_cast<Provider*>(self)->compile(Ort::ConstGraph{graphs[i]},
+                                                           Ort::ConstNode{fused[i]});
     });
   };
   ReleaseNodeComputeInfos = [](OrtEp*, OrtNodeComputeInfo** kernels, std::size_t count) noexcept {
@@ -126,7 +129,8 @@ void Provider::claim(const Ort::ConstGraph& graph, OrtEpGraphSupportInfo* suppor
                                                                         pointers.size(), &fusion));
   }
   if (logger_.GetLoggingSeverityLevel() > ORT_LOGGING_LEVEL_INFO) return;
-  log(ORT_LOGGING_LEVEL_INFO, std::format("divides {} nodes, and has {} part(s)", reasons.size(), parts.size()));
+  log(ORT_LOGGING_LEVEL_INFO,
+      std::format("divides {} nodes, and has {} part(s)", reasons.size(), parts.size()));
   for (const Node& node : model.nodes()) {
     const std::string& reason = reasons[node.index];
     log(ORT_LOGGING_LEVEL_INFO,

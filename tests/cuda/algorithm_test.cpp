@@ -190,7 +190,7 @@ TEST_CASE("NVRTC compiles the kernels, and says why if it cannot" *
             .starts_with("\177ELF"));
   CHECK(compiled(cuda::HopperVariant{128, 2, {cuda::Loads::quads, true}}.kernel(), 90)
             .starts_with("\177ELF"));
-  CHECK(has(compiled(cuda::pass_kernel(), 990), ".entry pass"));
+  CHECK(compiled(cuda::pass_kernel(), 990).contains(".entry pass"));
   CHECK_THROWS_WITH(static_cast<void>(compiler.compile("int x = missing;", 90)),
                     doctest::Contains("\"missing\" is undefined"));
 }

@@ -65,8 +65,9 @@ TEST_CASE("a filter chooses the GPU" * doctest::skip(simulation() != "whole")) {
   CHECK(context.report().providers[0].devices ==
         std::vector<std::string>{"cuda:gpu:0", "cuda:gpu:1"});
   CHECK(context.report().providers[0].info.device.starts_with("Simulated GPU 01"));
-  CHECK(has(failure_of([&] { Buffer{context, Layout{1}.on(Device::cuda(0))}; }),
-            "the data is on cuda:gpu:0, but this context uses cuda:gpu:1"));
+  CHECK(failure_of([&] {
+          Buffer{context, Layout{1}.on(Device::cuda(0))};
+        }).contains("the data is on cuda:gpu:0, but this context uses cuda:gpu:1"));
 }
 
 TEST_CASE("a full or lost GPU, or a fork, ends in fallback for host data and an error for its own" *
@@ -87,7 +88,7 @@ TEST_CASE("a full or lost GPU, or a fork, ends in fallback for host data and an 
   };
   CHECK(on_host.provider() == stemk::EpKind::Cuda);
   CHECK(in_child([&] {
-          return host_is_right() && has(run_on_gpu(), "CUDA does not survive fork");
+          return host_is_right() && run_on_gpu().contains("CUDA does not survive fork");
         }) == 0);
 
   simulator().is_full = true;
@@ -100,7 +101,7 @@ TEST_CASE("a full or lost GPU, or a fork, ends in fallback for host data and an 
   simulator().is_lost = true;
   CHECK(host_is_right());
   CHECK(on_host.provider() != stemk::EpKind::Cuda);
-  CHECK(has(run_on_gpu(), "CUDA error 700"));
+  CHECK(run_on_gpu().contains("CUDA error 700"));
   simulator().is_lost = false;
   // A fault ends with its process, so no later one may hear of it.
   CHECK(Context{isolated({.cache_dir = cache.path().string()})}.gpu() == Device::cuda());
@@ -113,7 +114,7 @@ std::string algorithm_in_place_of_cudnn(const char* reported) {
   const LayerCase layer = LayerCase::of(false, {1, 40, 90}, {40, 40, 3}).fill(Order::Dense, random);
   const stemk::Plan plan = layer.plan(context);
   check_result(run(plan, layer.input), layer.expected());
-  CHECK(has(context.report().providers[0].info.version, reported));
+  CHECK(context.report().providers[0].info.version.contains(reported));
   return plan.algorithm();
 }
 

@@ -7,8 +7,6 @@
 
 namespace test {
 
-inline bool has(const std::string& text, const char* part) { return text.contains(part); }
-
 /// Empty unless the GPU is the simulated one.
 inline std::string_view simulation() {
   const char* mode = std::getenv("STEMK_TEST_SIMULATED_GPU");

@@ -12,8 +12,8 @@ using stemk::Value;
 
 class Builder {
  public:
-  Builder(RandomGraph& model, Random& random, bool streams)
-      : model_(model), graph_(model.graph), random_(random), streams_(streams) {}
+  Builder(RandomGraph& model, Random& random, bool streams, std::size_t planned)
+      : model_(model), graph_(model.graph), random_(random), streams_(streams), planned_(planned) {}
 
   void build() {
     Shape shape{random_.between(1, 2), random_.between(1, 3)};
@@ -36,9 +36,9 @@ class Builder {
  private:
   using Reference = std::function<Expected(std::size_t)>;
 
-  static Twin twin(const Value& value, const Reference& reference) {
+  Twin twin(const Value& value, const Reference& reference) const {
     Twin result{value, {rounded(reference(0)), rounded(reference(1))}};
-    REQUIRE(to_string(value.shape()) == to_string(result.exact[0].shape()));
+    REQUIRE(to_string(value.shape()) == to_string(result.exact[planned_].shape()));
     return result;
   }
   static Index channels(const Twin& x) { return x.exact[0].shape()[1]; }
@@ -49,8 +49,8 @@ class Builder {
     const Order order = random_.pick({Order::Dense, Order::ChannelsLast});
     const Tensor longer = Tensor::of(shape, order, random_);
     shape[shape.rank() - 1] = shorter;
-    return model_.sources.emplace_back(Twin{
-        graph_.input(longer.layout()), {longer, Tensor::of(shape, any_order(random_), random_)}});
+    const std::array signals{longer, Tensor::of(shape, any_order(random_), random_)};
+    return model_.sources.emplace_back(Twin{graph_.input(signals[planned_].layout()), signals});
   }
 
   void output(const Twin& x) { graph_.output(model_.outputs.emplace_back(x).value); }
@@ -277,11 +277,14 @@ class Builder {
   stemk::Graph& graph_;
   Random& random_;
   bool streams_;
+  std::size_t planned_;
 };
 
 }
 
-RandomGraph::RandomGraph(Random& random, bool streams) { Builder{*this, random, streams}.build(); }
+RandomGraph::RandomGraph(Random& random, bool streams, std::size_t planned) {
+  Builder{*this, random, streams, planned}.build();
+}
 
 std::vector<View<const float>> RandomGraph::inputs(std::size_t signal) const {
   std::vector<View<const float>> views;

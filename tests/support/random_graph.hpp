@@ -14,8 +14,9 @@ struct Twin {
 };
 
 struct RandomGraph {
-  /// Unless it `streams`, it may have nodes that need the whole signal.
-  RandomGraph(Random& random, bool streams);
+  /// Unless it `streams`, it may have nodes that need the whole signal. Its shapes are those of the
+  /// `planned` one.
+  RandomGraph(Random& random, bool streams, std::size_t planned = 0);
 
   [[nodiscard]] std::vector<View<const float>> inputs(std::size_t signal) const;
   /// Checks an output against what it should be.

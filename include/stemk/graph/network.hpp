@@ -21,7 +21,8 @@ class Network {
   Network& operator=(Network&&) = default;
 
   /// Takes a view for each input and output of the graph, in their order: with any strides, and any
-  /// sizes up to the planned ones, or beyond with `any_size`. Recurrent layers begin each run in their first state.
+  /// sizes up to the planned ones, or beyond with `any_size`. Recurrent layers begin each run in
+  /// their first state.
   void run(const Views<const float>& inputs, const Views<float>& outputs);
 
   /// An output's shape at the planned size.

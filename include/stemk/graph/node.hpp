@@ -150,6 +150,8 @@ class Operator {
     node.operands[slot] = id;
     return true;
   }
+  /// Has the node's weights stand for a factor of its input. Returns false if they cannot.
+  virtual bool take_input_gain(Node& /*node*/, float /*gain*/) const { return false; }
   /// The operator that also does what `before` does to its input, or null.
   [[nodiscard]] virtual std::shared_ptr<const Operator> after(const Operator& /*before*/) const {
     return nullptr;

@@ -62,7 +62,13 @@ class OwnedTensor {
     if (lies_as(view.layout(), shape_)) {
       std::copy_n(view.data(), values_->size(), values_->data());
     } else {
-      gather(view, 0, view.data(), values_->data());
+      // Several indices of the first axis at a time, so that a transposed view is read in lines.
+      const Index rows = shape_[0];
+      const Index pitch = values_->size() / rows;
+      for (Index row = 0; row < rows; row += line_floats) {
+        gather(view, 1, view.data() + row * view.strides()[0], values_->data() + row * pitch,
+               std::min(line_floats, rows - row), pitch);
+      }
     }
   }
 
@@ -70,10 +76,14 @@ class OwnedTensor {
   [[nodiscard]] View<float> view() const { return {data(), shape_}; }
 
  private:
-  static float* gather(const View<const float>& view, int axis, const float* from, float* to) {
-    if (axis == view.rank()) return *to = *from, to + 1;
+  static float* gather(const View<const float>& view, int axis, const float* from, float* to,
+                       Index rows, Index pitch) {
+    if (axis == view.rank()) {
+      for (Index row = 0; row < rows; ++row) to[row * pitch] = from[row * view.strides()[0]];
+      return to + 1;
+    }
     for (Index i = 0; i < view.shape()[axis]; ++i)
-      to = gather(view, axis + 1, from + i * view.strides()[axis], to);
+      to = gather(view, axis + 1, from + i * view.strides()[axis], to, rows, pitch);
     return to;
   }
 

@@ -6,7 +6,8 @@
 namespace stemk::inline STEMK_ABI::detail {
 
 /// The shape of a node's result. `operands` has a shape for each of its slots.
-inline Shape result_shape(const Node& node, std::span<const Shape> operands, bool any_size = false) {
+inline Shape result_shape(const Node& node, std::span<const Shape> operands,
+                          bool any_size = false) {
   Shape shape = node.op->shape(operands.subspan(input_slot));
   const auto join = [&](Slot slot) {
     if (!node.has(slot)) return;
@@ -83,8 +84,10 @@ class Shapes {
       for (int axis = 0; fits && axis < largest.rank(); ++axis)
         fits = flow.any_size || shapes_[id][axis] <= largest[axis];
       if (fits) return;
-      reject(ErrorCode::InvalidShape, {"Network", flow.nodes[id].op->name}, largest.rank(),
-             flow.any_size ? " axes, as in the planned " : " axes, and none longer than the planned ", largest, ", got ", shapes_[id]);
+      reject(
+          ErrorCode::InvalidShape, {"Network", flow.nodes[id].op->name}, largest.rank(),
+          flow.any_size ? " axes, as in the planned " : " axes, and none longer than the planned ",
+          largest, ", got ", shapes_[id]);
     };
     for (const NodeId id : flow.inputs) check(id);
     infer(flow);

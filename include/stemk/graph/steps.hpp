@@ -7,7 +7,8 @@ namespace stemk::inline STEMK_ABI::detail {
 
 /// Plans a node whose operands lie there, and then frees its weights.
 inline std::unique_ptr<Step> plan_step(const Context& context, Node& node,
-                                       std::vector<Place> operands, bool realtime, bool any_size = false) {
+                                       std::vector<Place> operands, bool realtime,
+                                       bool any_size = false) {
   std::unique_ptr<Step> step = node.op->plan({context, node, operands, realtime, any_size});
   step->operands = std::move(operands);
   node.weights.clear();

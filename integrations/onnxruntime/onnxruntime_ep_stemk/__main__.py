@@ -55,14 +55,17 @@ def print_decisions(model: Path, settings: dict[str, str], each_node: bool) -> N
         groups[decision.reason and "left, since " + decision.reason or "taken"].append(decision)
     for verdict, group in sorted(groups.items(), key=lambda g: (g[0] != "taken", -len(g[1]))):
         counts = collections.Counter(decision.operator for decision in group)
-        print(f"{len(group):6} {verdict}: " + ", ".join(f"{n} {op}" for op, n in counts.most_common()))
+        print(
+            f"{len(group):6} {verdict}: " + ", ".join(f"{n} {op}" for op, n in counts.most_common())
+        )
         for decision in group if each_node else []:
             print(f"{'':8}{decision.operator} {decision.node}")
 
 
 def compare(arguments: argparse.Namespace) -> None:
     settings = {"precision": arguments.precision}
-    sessions, loads = {}, {}
+    sessions: dict[str, Any] = {}
+    loads = {}
     for name in ("ONNX Runtime", "with stemk"):
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = arguments.threads

@@ -63,8 +63,8 @@ class Network::State {
     // A size in steps of a quarter spares slowly growing runs an allocation each.
     const Index size = program_.memory_size();
     const auto step = static_cast<Index>(std::bit_floor(detail::to_size(size) / 4 + 1));
-    const ScratchPool::Lease borrowed =
-        program_.engine().network_memory().claim(flow().any_size ? detail::round_up(size, step) : 0);
+    const ScratchPool::Lease borrowed = program_.engine().network_memory().claim(
+        flow().any_size ? detail::round_up(size, step) : 0);
     const cpu::FloatMode mode;
     program_.run(flow().any_size ? borrowed.data() : memory_.data(), pool_, seconds);
   }
@@ -89,7 +89,8 @@ STEMK_ENGINE_API Network::Network(const Context& context, const Graph& graph,
     detail::Dataflow flow = detail::Fusion::of(described, false);
     flow.any_size = options.any_size;
     detail::choose_memory_orders(*context.engine(), flow);
-    if (!options.realtime && !options.any_size) detail::form_chains(context, flow, context.engine()->cache_floats());
+    if (!options.realtime && !options.any_size)
+      detail::form_chains(context, flow, context.engine()->cache_floats());
     state_.reset(new State{context, std::move(flow), options.realtime});
   });
 }

@@ -112,6 +112,14 @@ class LayerOperator final : public Operator {
     return Operator::take(node, slot, id, term, streams);
   }
 
+  bool take_input_gain(Node& node, float gain) const override {
+    OwnedTensor& weights = node.weights[0];
+    weights = OwnedTensor{{}, weights.view()};
+    for (float& weight : std::span{weights.data(), weights.view().shape().elements()})
+      weight *= gain;
+    return true;
+  }
+
   [[nodiscard]] std::shared_ptr<const Operator> after(const Operator& before) const override {
     const auto zeros = before.added_zeros();
     if (!zeros || problem_.operation != Operation::Conv ||
@@ -146,14 +154,15 @@ class LayerOperator final : public Operator {
       weights.scale = {
           scale.data(), {problem.output.shape()[1]}, {scale.layout.elements() > 1 ? 1 : 0}};
     return make_step<LayerStep>(std::shared_ptr<const LayerPlan>{
-        new LayerPlan{planning.context.engine(), problem, weights, planning.any_size ? Pick{EpKind::Cpu} : Pick{}}});
+        new LayerPlan{planning.context.engine(), problem, weights,
+                      planning.any_size ? Pick{EpKind::Cpu} : Pick{}}});
   }
 
  private:
   [[nodiscard]] bool is_linear() const { return problem_.operation == Operation::Linear; }
 
-  /// A plan of the cpu kernels serves any size if it left out no tap as meeting only padding, and is
-  /// quick at any size unless its tiles are tiny.
+  /// A plan of the cpu kernels serves any size if it left out no tap as meeting only padding, and
+  /// is quick at any size unless its tiles are tiny.
   [[nodiscard]] Shape shape_for_any_size(Shape shape) const {
     constexpr Index least_positions = 48;
     shape[0] = std::max<Index>(shape[0], 1);

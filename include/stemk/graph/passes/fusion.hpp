@@ -129,11 +129,23 @@ class Fusion {
     }
     const Node& before = nodes_[input];
     if (streams_ || uses_[input] > 1 || before.op->kind != Kind::Pointwise || !before.activates() ||
-        before.activation.is_gate() || before.has(gain_slot) || before.has(addend_slot) ||
+        before.activation.is_gate() || before.has(addend_slot) ||
         !is_free_from(before, scale_slot) || !suits(before, node))
       return;
+    if (before.has(gain_slot) && !pass_gain_on(before, node)) return;
     node.input_activation = before.activation;
     input = before.operands[input_slot];
+  }
+
+  /// A modest positive number can come after a leaky ReLU as well as before it.
+  bool pass_gain_on(const Node& activation, Node& layer) const {
+    const Node& gain = nodes_[activation.operands[gain_slot]];
+    if (activation.activation.kind != Activation::Kind::LeakyRelu ||
+        gain.op->kind != Kind::Constant || gain.shape.elements() != 1 ||
+        nodes_[activation.operands[input_slot]].shape != activation.shape)
+      return false;
+    const float factor = *gain.weights[0].data();
+    return factor >= 0x1p-8F && factor <= 0x1p8F && layer.op->take_input_gain(layer, factor);
   }
 
   const std::vector<Node>& nodes_;
