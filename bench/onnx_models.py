@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy
+import onnx
 import onnxruntime
 import onnxruntime_ep_stemk as stemk
 import torch
@@ -33,6 +34,8 @@ class Case(NamedTuple):
     feeds: list[Feed]
     expected: Any = None
     """The first output for the first feed, if ONNX Runtime's own is not to be the measure."""
+    chaotic: str = ""
+    """A tensor that rounding changes wholly. For the match, stemk is given ONNX Runtime's."""
 
 
 def noise(*shape: int) -> Any:
@@ -60,7 +63,9 @@ def piper(voice: str) -> Case:
 def kokoro() -> Case:
     voice = {"style": noise(1, 256) / 10, "speed": numpy.ones(1, "float32")}
     feeds = [voice | {"input_ids": RANDOM.integers(16, 150, (1, n))} for n in (40, 20, 60)]
-    return Case(hf_hub_download("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx"), feeds)
+    path = hf_hub_download("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx")
+    # The spectrum of sines whose phase is summed over the whole signal.
+    return Case(path, feeds, chaotic="/decoder/decoder/generator/Concat_3_output_0")
 
 
 def minilm() -> Case:
@@ -121,9 +126,25 @@ MODELS: dict[str, Callable[[], Case]] = {
 }
 
 
+def match(case: Case) -> float:
+    """Of the first output, in decibels."""
+    model, feed = onnx.load(case.path), case.feeds[0]
+    if case.chaotic:
+        shared = onnx.helper.make_tensor_value_info(case.chaotic, onnx.TensorProto.FLOAT, None)
+        model.graph.output.append(shared)
+    outputs = onnxruntime.InferenceSession(model.SerializeToString()).run(None, feed)
+    if case.chaotic:
+        model.graph.input.append(model.graph.output.pop())
+        next(node for node in model.graph.node if case.chaotic in node.output).output[0] = "unused"
+        feed = feed | {case.chaotic: outputs[-1]}
+    expected = outputs[0] if case.expected is None else case.expected
+    error = expected - stemk.session(model.SerializeToString()).run(None, feed)[0]
+    return 20 * math.log10(numpy.linalg.norm(expected) / numpy.linalg.norm(error))
+
+
 def race(case: Case, threads: int, rounds: int) -> str:
-    path, feeds, expected = case
-    sessions, starts, outputs = [], [], []
+    path, feeds = case.path, case.feeds
+    sessions, starts = [], []
     for make in (onnxruntime.InferenceSession, stemk.session):
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads
@@ -131,7 +152,7 @@ def race(case: Case, threads: int, rounds: int) -> str:
         begin = time.perf_counter()
         sessions.append(make(path, options))
         loaded = time.perf_counter()
-        outputs.append(sessions[-1].run(None, feeds[0])[0])
+        sessions[-1].run(None, feeds[0])
         starts.append(f"{loaded - begin:.1f} + {time.perf_counter() - loaded:.1f} s")
     best = numpy.full((2, len(feeds)), math.inf)
     begin = time.perf_counter()
@@ -142,11 +163,8 @@ def race(case: Case, threads: int, rounds: int) -> str:
                 session.run(None, feed)
                 best[side, i] = min(best[side, i], time.perf_counter() - start)
     plain, ours = best.mean(axis=1)
-    expected = outputs[0] if expected is None else expected
-    match = numpy.linalg.norm(expected) / numpy.linalg.norm(expected - outputs[1])
     return (
-        f"{1e3 * plain:.0f} ms | {1e3 * ours:.0f} ms | {plain / ours:.2f}x | "
-        f"{20 * math.log10(match):.0f} dB | {starts[0]} | {starts[1]}"
+        f"{1e3 * plain:.0f} ms | {1e3 * ours:.0f} ms | {plain / ours:.2f}x | {' | '.join(starts)}"
     )
 
 
@@ -161,9 +179,10 @@ def main() -> None:
     warnings.simplefilter("ignore")  # Tracing warns of each fixed size.
     FOLDER.mkdir(exist_ok=True)
     print(f"ONNX Runtime {onnxruntime.__version__}")
-    print("Model | Threads | Without | With | Speed | Match | Load + first run, without | with")
+    print("Model | Threads | Without | With | Speed | Load + first run, without | with")
     for name in arguments.models or MODELS:
         case = MODELS[name]()
+        print(f"{name} matches to {match(case):.0f} dB")
         for threads in arguments.threads:
             print(f"{name} | {threads} | {race(case, threads, arguments.rounds)}", flush=True)
 

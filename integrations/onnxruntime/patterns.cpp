@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numbers>
+#include <utility>
 
 #include "operation.hpp"
 
@@ -179,6 +180,27 @@ class Match {
                   [groups = sizes[1], epsilon = norm.real("epsilon", 1e-5F)](const Operands& in) {
                     return Values{in.graph.group_norm(in[0], groups, {.epsilon = epsilon})};
                   });
+  }
+
+  /// A Gemm on the rows of any tensor. Without the reshapes, it can fuse with its neighbours.
+  Operation product_of_rows() {
+    const Tensor& y = *root_.outputs[0];
+    const Node& gemm = take(take(&y, "Reshape").inputs[0], "Gemm");
+    const Tensor* x = take(gemm.inputs[0], "Reshape").inputs[0];
+    const Tensor* bias = gemm.input(2);
+    expect(x->rank() >= 2 && y.rank() == x->rank() && gemm.integer("transA", 0) == 0 &&
+           (bias == nullptr || bias->rank() == 1));
+    Operation layer = matrix_product(gemm);
+    const Shape weights = gemm.inputs[1]->floats().shape();
+    const bool is_transposed = gemm.integer("transB", 0) != 0;
+    Integers sizes = *x->sizes;
+    expect(std::exchange(sizes.back(), weights[is_transposed ? 0 : 1]) ==
+               weights[is_transposed ? 1 : 0] &&
+           sizes == y.sizes && std::ranges::count(sizes, -1) <= 1);
+    layer.inputs[0] = x;
+    Operation operation = finish(layer.inputs, layer.emit);
+    operation.work = layer.work;
+    return operation;
   }
 
   /// `softmax(scale * query * keys + mask) * value`
@@ -391,7 +413,8 @@ std::optional<Operation> pattern_ending_in(const Node& node) {
       {"Mul", &Match::silu},           {"Mul", &Match::normalisation},
       {"Div", &Match::normalisation},  {"Add", &Match::snake},
       {"Mul", &Match::gate},           {"Add", &Match::plus_nothing},
-      {"Reshape", &Match::group_norm}, {"MatMul", &Match::attention}};
+      {"Reshape", &Match::group_norm}, {"Reshape", &Match::product_of_rows},
+      {"MatMul", &Match::attention}};
   for (const auto& [type, pattern] : patterns) {
     for (const bool swaps : {false, true}) {
       try {

@@ -135,6 +135,12 @@ class Patterns(ModelTest):
     def test_zeros_that_are_added_do_not_cut_a_part(self):
         self.check_lengths(after_conv("s = Shape(h) z = ConstantOfShape(s) y = Add(h, z)"))
 
+    def test_a_gemm_between_reshapes_is_one_layer(self):
+        text = """(float[N, 3, 64] x) => (float[N, 3, 5] y) {
+            r = Reshape(x, rows) g = Gemm(r, w, b) y = Reshape(g, back) }"""
+        model = model_of(text, rows=[-1, 64], back=[-1, 3, 5], w=weights(64, 5), b=noise(5))
+        self.check(model, {"x": noise(1, 3, 64)}, {"x": noise(7, 3, 64)})
+
     def test_weight_normalisation(self):
         text = """(float[N, 4, T] x) => (float[N, 8, ?] y) {
             n = ReduceL2 <axes = [1, 2]> (v) u = Div(v, n) w = Mul(u, g) y = Conv(x, w) }"""
