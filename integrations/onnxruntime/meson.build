@@ -11,7 +11,7 @@ shared_library('onnxruntime_ep_stemk',
   link_args: cpp.get_supported_link_arguments('-static-libstdc++', '-static-libgcc',
     '-Wl,--version-script=' + meson.current_source_dir() / 'exports.map'),
   gnu_symbol_visibility: 'hidden',
-  override_options: ['optimization=1'],
+  override_options: ['optimization=1', 'unity=on', 'unity_size=8'],
   install: true,
   install_tag: 'onnxruntime',
 )

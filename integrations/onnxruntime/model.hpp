@@ -47,6 +47,9 @@ struct Tensor {
   [[nodiscard]] bool is_zeros() const;
   /// -1 if it is not known.
   [[nodiscard]] int rank() const { return sizes ? static_cast<int>(sizes->size()) : -1; }
+  [[nodiscard]] bool ends_with_axis(Index axis) const {
+    return axis == -1 || (axis >= 0 && axis + 1 == rank());
+  }
 
   // These two decline a tensor that is not constant.
   [[nodiscard]] stemk::View<const float> floats() const;

@@ -88,7 +88,7 @@ Emit division(const Node& node) {
 
 Emit softmax(const Node& node) {
   const std::int64_t axis = node.integer("axis", node.version >= 13 ? -1 : 1);
-  require(node.version >= 13 || axis == -1 || axis == node.inputs[0]->rank() - 1,
+  require(node.version >= 13 || node.inputs[0]->ends_with_axis(axis),
           "before opset 13 it spans several axes");
   return
       [=](const Operands& x) -> Values { return {x.graph.softmax(x[0], static_cast<int>(axis))}; };

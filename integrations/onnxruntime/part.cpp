@@ -89,6 +89,7 @@ void Part::run(OrtKernelContext* call) {
   const Ort::KernelContext tensors{call};
   std::vector<stemk::View<const float>> inputs;
   std::vector<Shape> shapes;
+  shapes.reserve(inputs_.size());
   for (const Input& input : inputs_)
     shapes.push_back(inputs.emplace_back(view_of(tensors.GetInput(input.index))).shape());
 

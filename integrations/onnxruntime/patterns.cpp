@@ -209,7 +209,7 @@ class Match {
     const Node& softmax = take(last.inputs[0], "Softmax");
     const Tensor* scores = softmax.inputs[0];
     const Index axis = softmax.integer("axis", softmax.version >= 13 ? -1 : 1);
-    expect(axis == -1 || axis == scores->rank() - 1);
+    expect(scores->ends_with_axis(axis));
     const Tensor* mask = nullptr;
     if (made_by(scores, "Add")) {
       const Node& sum = take(scores, "Add");
@@ -309,9 +309,10 @@ class Match {
       return;
     }
     const Node* node = tensor->producer;
-    const bool is_inner = node == &root_ || (node != nullptr && tensor->consumers.size() == 1 &&
-                                             !tensor->is_graph_output);
-    const std::string type = is_inner ? node->type : "";
+    const bool is_shared = tensor->consumers.size() > 1 || tensor->is_graph_output;
+    std::vector<const Tensor*>& others = divides ? result.divisors : result.factors;
+    if (node == nullptr || (is_shared && node != &root_)) return others.push_back(tensor);
+    const std::string& type = node->type;
     const float exponent = type == "Pow" ? number(node->inputs[1]).value_or(0) : 0;
     if (type == "Mul" || type == "Div") {
       take(tensor, type.c_str());
@@ -323,7 +324,7 @@ class Match {
       result.factors.insert(result.factors.end(), exponent == 2 ? 2 : 3,
                             take(tensor, "Pow").inputs[0]);
     } else {
-      (divides ? result.divisors : result.factors).push_back(tensor);
+      others.push_back(tensor);
     }
   }
 

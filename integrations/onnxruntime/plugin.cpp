@@ -1,4 +1,6 @@
 // The library's two entry points, and the factory that offers the provider on the CPU.
+#include <memory>
+
 #include "provider.hpp"
 
 namespace stemk_ep {
@@ -15,7 +17,7 @@ struct Factory : OrtEpFactory {
     CreateEp = [](OrtEpFactory*, const OrtHardwareDevice* const*, const OrtKeyValuePairs* const*,
                   std::size_t, const OrtSessionOptions* options, const OrtLogger* logger,
                   OrtEp** provider) noexcept {
-      return as_status([&] { *provider = new Provider{options, logger}; });
+      return as_status([&] { *provider = std::make_unique<Provider>(options, logger).release(); });
     };
     ReleaseEp = [](OrtEpFactory*, OrtEp* provider) noexcept {
       delete static_cast<Provider*>(provider);

@@ -173,6 +173,11 @@ class Layers(ModelTest):
         model = model_of(text, w=noise(1, 24, 5), r=noise(1, 24, 6))
         self.check(model, {"x": noise(4, 1, 5), "h": noise(1, 1, 6)}, leaves=["LSTM"])
 
+    def test_padding_modes(self):
+        for mode in ("constant", "reflect", "edge"):
+            body = f'y = Pad <mode = "{mode}"> (h, pads)'
+            self.check_lengths(after_conv(body, pads=[0, 0, 2, 0, 0, 1]))
+
     def test_views(self):
         body = "u = Unsqueeze(h, ends) s = Squeeze(u, first) y = Gather <axis = -1> (s, last)"
         self.check_lengths(after_conv(body, ends=[0, -1], first=[0], last=-1))

@@ -71,7 +71,7 @@ class Engine {
   ThinKernel thin_kernel(Index outputs);
   /// The floats that fit one core's own cache.
   [[nodiscard]] Index cache_floats() const;
-  /// Where networks of any size keep their values during a run.
+  /// Where networks keep their values during a run, unless they are real-time.
   ScratchPool& network_memory();
 
  protected:

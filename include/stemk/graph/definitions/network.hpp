@@ -42,9 +42,8 @@ class Network::State {
 
  private:
   void start() {
-    if (flow().any_size) return;
-    memory_ = detail::FloatBuffer(program_.memory_size());
     if (!realtime_) return;
+    memory_ = detail::FloatBuffer(program_.memory_size());
     // A run at the largest size has each step claim its scratch.
     std::vector<detail::OwnedTensor> zeros;
     const auto view_of = [&](detail::NodeId id) {
@@ -60,18 +59,19 @@ class Network::State {
 
   void run(double* seconds) {
     program_.bind();
+    Index size = realtime_ ? 0 : program_.memory_size();
     // A size in steps of a quarter spares slowly growing runs an allocation each.
-    const Index size = program_.memory_size();
-    const auto step = static_cast<Index>(std::bit_floor(detail::to_size(size) / 4 + 1));
-    const ScratchPool::Lease borrowed = program_.engine().network_memory().claim(
-        flow().any_size ? detail::round_up(size, step) : 0);
+    if (flow().any_size)
+      size =
+          detail::round_up(size, static_cast<Index>(std::bit_floor(detail::to_size(size) / 4 + 1)));
+    const ScratchPool::Lease borrowed = program_.engine().network_memory().claim(size);
     const cpu::FloatMode mode;
-    program_.run(flow().any_size ? borrowed.data() : memory_.data(), pool_, seconds);
+    program_.run(realtime_ ? memory_.data() : borrowed.data(), pool_, seconds);
   }
 
   detail::Program program_;
   bool realtime_;
-  detail::FloatBuffer memory_;
+  detail::FloatBuffer memory_;  // Only a real-time network has its own.
   ScratchPool pool_;
 };
 
