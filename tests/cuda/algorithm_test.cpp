@@ -184,11 +184,11 @@ TEST_CASE("NVRTC compiles the kernels, and says why if it cannot" *
     return compiler.compile(kernel.source(kernel.variant), architecture);
   };
   CHECK(compiled(cuda::pass_kernel(), 75).starts_with("\177ELF"));
-  CHECK(compiled(cuda::direct_kernel(), 80).starts_with("\177ELF"));
+  CHECK(compiled(cuda::direct_kernel({3, 8, 3, true, false}), 80).starts_with("\177ELF"));
   CHECK(compiled(cuda::pack_kernel(), 90).starts_with("\177ELF"));
-  CHECK(compiled(cuda::HopperVariant{16, 1, {cuda::Loads::taps, false}}.kernel(), 90)
+  CHECK(compiled(cuda::HopperVariant{{16, 1}, 1, {cuda::Loads::taps, false, true, true, 8}}.kernel(), 90)
             .starts_with("\177ELF"));
-  CHECK(compiled(cuda::HopperVariant{128, 2, {cuda::Loads::quads, true}}.kernel(), 90)
+  CHECK(compiled(cuda::HopperVariant{{128, 2}, 2, {cuda::Loads::quads, true, false, false, 16}}.kernel(), 90)
             .starts_with("\177ELF"));
   CHECK(has(compiled(cuda::pass_kernel(), 990), ".entry pass"));
   CHECK_THROWS_WITH(static_cast<void>(compiler.compile("int x = missing;", 90)),

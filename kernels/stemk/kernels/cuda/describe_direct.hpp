@@ -2,6 +2,7 @@
 #pragma once
 
 #include <numeric>
+#include <utility>
 
 #include "stemk/kernels/cuda/destination.hpp"
 #include "stemk/kernels/cuda/device/direct.hpp"
@@ -15,70 +16,193 @@ inline bool has_short_axes(const LayerProblem& problem) {
     const AxisGeometry& axis = problem.axis(i);
     const Index length = std::max(problem.input.shape()[2 + i], problem.output.shape()[2 + i]);
     const auto [begin, end] = problem.padding_of(i, problem.input.shape()[2 + i]);
-    if (length + begin + magnitude(end) + axis.span() + strip_length * axis.stride >= 1 << 30)
+    if (length + begin + magnitude(end) + axis.span() + longest_batch * axis.stride >= 1 << 30)
       return false;
   }
   return std::max({problem.input.shape()[0], problem.in_channels(), problem.out_channels}) <
          1 << 30;
 }
 
-/// `taps` is the layout of the weights, `[in / groups, out, kernel...]`, with `out` contiguous.
-/// With null weights, `input` holds the first tap's products for each output channel, and `taps`
-/// says where those of the other taps are.
+/// A layer's weights as the direct kernel reads them.
+struct DirectWeights {
+  const float* data;
+  Shape strides;  ///< Of `[in / groups, out, kernel...]`.
+  bool finite = true;
+  /// For a gather, whose input holds the first tap's products for each output channel: where those
+  /// of the other taps are, by spatial axis.
+  Shape gather_strides{0, 0, 0};
+};
+
+/// How the direct kernel shares out its work.
+struct Division {
+  int strip;
+  int batch;
+  int sharers;
+};
+
+/// What the choice of a division depends on.
+struct DirectSize {
+  DirectSize(const LayerProblem& problem, const Layout& output)
+      : rank(problem.spatial_rank()), channels(problem.in_per_group()) {
+    const Shape& shape = output.shape();
+    strip_axis = static_cast<int>(std::max_element(shape.begin() + 2, shape.end()) - shape.begin()) - 2;
+    length = shape[2 + strip_axis];
+    lines = capped_product(output.elements() / std::max<Index>(length * shape[1], 1), problem.out_channels);
+    for (int i = 0; i < rank; ++i) terms = capped_product(terms, taps_on(problem, i));
+    taps = taps_on(problem, strip_axis);
+    terms = capped_product(terms, channels);
+    period = problem.transposed() ? problem.axis(strip_axis).stride : 1;
+  }
+
+  /// Between the taps that reach one output.
+  static Index tap_step(const LayerProblem& problem, int i) {
+    const AxisGeometry& axis = problem.axis(i);
+    return problem.transposed() ? axis.stride / std::gcd(axis.stride, axis.dilation) : 1;
+  }
+
+  static Index taps_on(const LayerProblem& problem, int i) {
+    return ceil_div(problem.axis(i).kernel, tap_step(problem, i));
+  }
+
+  [[nodiscard]] bool batches_channels() const { return channels > taps; }
+  /// The terms that lie along the axis of the batches.
+  [[nodiscard]] Index batched() const { return std::max(channels, taps); }
+  [[nodiscard]] Index batches(const Division& division) const {
+    return terms / batched() * ceil_div(batched(), division.batch);
+  }
+  /// Between the outputs of a strip.
+  [[nodiscard]] Index pitch(const Division& division) const {
+    return round_up(strip_pitch(length, division.strip), period);
+  }
+  [[nodiscard]] Index threads(const Division& division) const {
+    return capped_product(lines, std::min(pitch(division), length) * division.sharers);
+  }
+
+  int rank;
+  int strip_axis;
+  Index length;    ///< Of the output along that axis,
+  Index lines;     ///< and how many such lines it has.
+  Index period;    ///< Outputs this far apart meet the same taps.
+  Index channels;  ///< Of one output's reduction,
+  Index taps;      ///< its taps along that axis,
+  Index terms = 1;  ///< and all its terms.
+};
+
+template <class Visit>
+void for_each_division(const DirectSize& size, Visit visit) {
+  for (const int strip : {1, 2, 4, 8}) {
+    if (strip > size.length) break;
+    for (const int batch : {1, 2, 3, 4, 8, 16}) {
+      if (strip * batch > 32) break;
+      for (int sharers = 1; sharers <= 32; sharers *= 2) {
+        const Division division{strip, batch, sharers};
+        if (sharers < 2 * size.batches(division)) visit(division);
+      }
+      if (batch >= size.batched()) break;
+    }
+  }
+}
+
+inline std::array<double, 4> cost_terms(const DirectSize& size, const Division& division) {
+  const auto real = [](Index count) { return static_cast<double>(count); };
+  const double rounds = real(ceil_div(size.batches(division), division.sharers));
+  const double threads = real(size.threads(division));
+  return {1, rounds, threads * (100 + rounds * (20 * size.rank + 7 * division.batch * (division.strip + 1))), threads * division.strip * rounds * division.batch * (division.sharers > 1 && size.length > 1 ? 1 : 0)};
+}
+
+inline double estimated_microseconds(const DirectSize& size, const Division& division) {
+  constexpr std::array<double, 4> weights{1.5, 0.4, 5e-8, 4e-7};
+  const auto terms = cost_terms(size, division);
+  return std::inner_product(terms.begin(), terms.end(), weights.begin(), 0.0);
+}
+
+inline Division FORCED{};
+inline Division best_division(const DirectSize& size) {
+  if (FORCED.strip) return FORCED;
+  Division best{};
+  double least = 0;
+  for_each_division(size, [&](const Division& division) {
+    const double time = estimated_microseconds(size, division);
+    if (least > 0 && time >= least) return;
+    least = time;
+    best = division;
+  });
+  return best;
+}
+
 inline Direct describe_direct(const LayerProblem& problem, const View<const float>& input,
-                              const float* weights, const Layout& taps, const Destination& to) {
-  const Shape& shape = to.output.shape();
+                              const DirectWeights& weights, const Destination& to) {
+  const DirectSize size{problem, to.output.layout()};
+  const Division division = best_division(size);
   Direct direct{};
+  direct.form = {size.rank, division.strip, division.batch, problem.transposed(), weights.finite};
   direct.input = input.data();
-  direct.weights = weights;
+  direct.weights = weights.data;
   direct.epilogue = to.epilogue();
-  direct.transposed = problem.transposed();
-  direct.in_per_group = weights != nullptr ? counted(problem.in_per_group()) : 1;
-  direct.out_per_group = divisor(weights != nullptr ? problem.out_per_group() : 1);
+  direct.bias = std::exchange(direct.epilogue.terms[bias_term], nullptr);
+  direct.sharers = divisor(division.sharers);
+  direct.batches = counted(size.batches(division));
+  direct.in_per_group = counted(size.channels);
+  direct.out_per_group = divisor(problem.out_per_group());
+  direct.channel_starts = divisor(size.channels);
   direct.channel_stride = input.strides()[1];
   direct.item_stride = input.strides()[0];
-  direct.weights_per_input = taps.strides()[0];
+  direct.weights_per_input = weights.strides[0];
+  direct.weights_per_output = weights.strides[1];
 
   // The kernel's number for each axis of the output.
   std::array numbers{int{item_axis}, int{channel_axis}, 0, 1, 2};
-  const auto longest = std::max_element(shape.begin() + 2, shape.end()) - shape.begin();
-  std::swap(numbers[2], numbers[to_size(longest)]);
+  std::swap(numbers[2], numbers[to_size(2 + size.strip_axis)]);
 
-  for (SpatialAxis& absent : direct.spatial) absent = {1, 1, 1, 0, 1, 1, 1, 0, 0};
-  for (int i = 0; i < problem.spatial_rank(); ++i) {
+  for (int i = 0; i < size.rank; ++i) {
     const AxisGeometry& axis = problem.axis(i);
-    const Index common = std::gcd(axis.stride, axis.dilation);
+    const Index tap_step = DirectSize::tap_step(problem, i);
     direct.spatial[numbers[to_size(2 + i)]] = {
         counted(axis.kernel),
         counted(axis.stride),
         counted(axis.dilation),
         counted(problem.padding_of(i, input.shape()[2 + i])[0]),
         counted(input.shape()[2 + i]),
-        direct.transposed ? counted(axis.stride / common) : 1,
-        counted(direct.transposed ? -axis.dilation / common : axis.dilation),
+        divisor(DirectSize::taps_on(problem, i)),
+        counted(tap_step),
+        counted(problem.transposed() ? -axis.dilation * tap_step / axis.stride : axis.dilation),
         input.strides()[2 + i],
-        taps.strides()[2 + i]};
+        weights.strides[2 + i],
+        weights.gather_strides[i]};
   }
 
-  // In a transposed layer, outputs a whole number of strides apart meet the same taps.
-  const Index stride = direct.spatial[0].stride;
-  const Index pitch = round_up(strip_pitch(shape[longest]), direct.transposed ? stride : 1);
-  direct.strip_room = counted(shape[longest]);
-  direct.pitch = counted(pitch);
-  direct.input_pitch = counted(direct.transposed ? pitch / stride : pitch * stride);
+  // Batches interleave, so that neighbouring sharers read neighbouring weights.
+  SpatialAxis& first = direct.spatial[0];
+  const int apart = counted(ceil_div(size.batched(), division.batch));
+  if (size.batches_channels()) {
+    direct.channel_starts = divisor(apart);
+    direct.step = {true, apart, direct.in_per_group, 0, apart * direct.channel_stride,
+                   apart * direct.weights_per_input};
+  } else {
+    first.starts = divisor(apart);
+    const int taps = apart * first.tap_step;
+    const int positions = apart * first.input_step;
+    direct.step = {false, taps, first.kernel, positions,
+                   positions * first.input_stride + taps * first.gather_stride,
+                   taps * first.weight_stride};
+  }
 
-  std::fill_n(direct.below, direct_axes, divisor(1));
-  std::fill_n(direct.sizes, direct_axes, divisor(1));
-  direct.threads = 1;
+  const Index pitch = size.pitch(division);
+  direct.strip_room = counted(size.length);
+  direct.pitch = counted(pitch);
+  direct.input_pitch = counted(problem.transposed() ? pitch / first.stride : pitch * first.stride);
+
+  Index strips = 1;
   for (const Index axis : axes_by_stride(to.output.layout())) {
     const int number = numbers[to_size(axis)];
-    const Index size = axis == longest ? std::min(pitch, shape[axis]) : shape[axis];
-    direct.below[number] = divisor(direct.threads);
-    direct.sizes[number] = divisor(size);
-    direct.threads = counted(direct.threads * size);
+    const Index count = number == 0 ? std::min(pitch, size.length) : to.output.shape()[axis];
+    direct.below[number] = divisor(strips);
+    direct.sizes[number] = divisor(count);
+    strips = counted(strips * count);
     for (int term = 0; term < term_count; ++term)
       direct.strides[term][number] = to.stride(term, axis);
   }
+  direct.threads = counted(strips * division.sharers);
   return direct;
 }
 

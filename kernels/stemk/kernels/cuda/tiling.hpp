@@ -13,15 +13,21 @@ struct Tiling {
   int columns;
   int warpgroups;
   int slices;  ///< Of the reduction.
+  int lookahead;
+
+  [[nodiscard]] Footprint footprint() const { return {columns, lookahead}; }
 };
 
 /// Calls `visit(tiling)` for each that makes sense for this size.
 template <class Visit>
 void for_each_tiling(const GemmSize& size, Visit visit) {
   for (const int columns : {16, 32, 48, 64, 96, 128}) {
-    for (int warpgroups = 1; warpgroups <= TileWidth{columns}.most_warpgroups(); ++warpgroups) {
-      for (const int slices : {1, 2, 3, 4, 6, 8}) {
-        if (slices <= size.chunks) visit(Tiling{columns, warpgroups, slices});
+    for (const int lookahead : {1, 2}) {
+      const int most = Footprint{columns, lookahead}.most_warpgroups();
+      for (int warpgroups = 1; warpgroups <= most; ++warpgroups) {
+        for (const int slices : {1, 2, 3, 4, 6, 8}) {
+          if (slices * lookahead <= size.chunks) visit(Tiling{columns, warpgroups, slices, lookahead});
+        }
       }
     }
     if (columns >= size.columns) break;
@@ -34,7 +40,7 @@ inline std::array<double, 11> cost_terms(const GemmSize& size, const Tiling& til
   const Index blocks = size.groups *
                        ceil_div(size.rows, Index{tiling.warpgroups} * warpgroup_rows) *
                        ceil_div(size.columns, tiling.columns) * tiling.slices;
-  const int resident = TileWidth{tiling.columns}.resident_warpgroups() / tiling.warpgroups;
+  const int resident = tiling.footprint().resident_warpgroups() / tiling.warpgroups;
   // A cluster must lie within one group of 16 or 18 multiprocessors, so larger ones leave some
   // idle.
   const bool packs = tiling.slices <= 2;
@@ -80,35 +86,42 @@ inline Tiling best_tiling(const GemmSize& size, int multiprocessors) {
   return best;
 }
 
-inline StoreOrder store_order(const ImplicitGemm& gemm, int columns) {
+inline void choose_store_order(ImplicitGemm& gemm, const Tiling& tiling) {
   const auto stride = [&](int axis) { return magnitude(gemm.strides[output_term][axis]); };
   int nearest = 0;
   while (nearest + 1 < gemm.rank && gemm.axes[nearest].outputs == 1) ++nearest;
   const bool channels_first = stride(nearest) < stride(channel_of_group);
   const int halves = gemm.epilogue.gated ? 2 : 1;
-  const int outputs = columns / halves;
+  const int outputs = tiling.columns / halves;
   const int phases =
       gemm.axes[0].phases.value * gemm.axes[1].phases.value * gemm.axes[2].phases.value;
   // Where channels are contiguous, neighbouring threads must at least fill a sector.
-  const Index channels =
-      std::max(ceil_div(outputs, Index{phases} * strip_length), Index{channels_first ? 1 : 8});
+  const auto channels_for = [&](Index length) {
+    return std::max(ceil_div(outputs, phases * length), Index{channels_first ? 1 : 8});
+  };
+  // Longer strips cost less for each output, if they are fewer and still leave no thread idle.
+  int length = strip_length;
+  while (length < (EXP & 32768 ? 8 : EXP & 131072 ? 32 : 16) && channels_for(2 * length) < channels_for(length) &&
+         channels_for(2 * length) * phases * warpgroup_rows >= tiling.slices * warpgroup_threads)
+    length *= 2;
+  const Index channels = channels_for(length);
   const int strips = counted(std::min<Index>(channels * phases, outputs));
-  StoreOrder order{
-      channels_first ? 1 : columns + 8,
-      channels_first ? warpgroup_rows + 4 : 1,
+  gemm.order = {
       strips,
       divisor(channels_first ? std::gcd(gemm.axes[nearest].phases.value, strips) : strips),
       strips * halves,
       {}};
   for (int term = 0; term < term_count; ++term)
-    order.steps[term] = channels * gemm.strides[term][channel_of_group];
-  return order;
+    gemm.order.steps[term] = channels * gemm.strides[term][channel_of_group];
+  gemm.form.stores_along_rows = channels_first;
+  gemm.form.strip = length;
 }
 
 /// Completes the kernel's arguments.
 inline Grid cut_into_tiles(ImplicitGemm& gemm, Index groups, const Tiling& tiling, int parts) {
-  const TileWidth width{tiling.columns};
-  gemm.order = store_order(gemm, tiling.columns);
+  const Footprint footprint = tiling.footprint();
+  choose_store_order(gemm, tiling);
+  gemm.form.is_sliced = tiling.slices > 1;
   gemm.tile_rows = tiling.warpgroups * warpgroup_rows;
   gemm.tile_columns = tiling.columns;
   const Index column_tiles = ceil_div(gemm.columns, tiling.columns);
@@ -121,14 +134,17 @@ inline Grid cut_into_tiles(ImplicitGemm& gemm, Index groups, const Tiling& tilin
   // cache, through which the inputs come.
   constexpr int shared_floats = 160 * 1024 / 4;
   const int stage = parts * tiling.columns * chunk_depth;
-  const int room = shared_floats / (width.resident_warpgroups() / tiling.warpgroups) / stage;
-  gemm.stages = std::min(std::clamp(room, 3, 4), counted(ceil_div(gemm.chunks, tiling.slices)));
-  gemm.places_offset = std::max(gemm.stages * stage, tiling.warpgroups * width.cell_count());
+  const int room = shared_floats / (footprint.resident_warpgroups() / tiling.warpgroups) / stage;
+  gemm.stages = std::min(std::clamp(room, 3, EXP & 256 ? 8 : 4), counted(ceil_div(gemm.chunks, tiling.slices)));
+  gemm.places_offset = std::max(gemm.stages * stage, tiling.warpgroups * footprint.cell_count());
   const std::size_t bytes = to_size(gemm.places_offset) * sizeof(float) +
                             to_size(gemm.tile_rows + tiling.columns) * sizeof(Place) +
                             to_size(gemm.stages) * 2 * sizeof(std::uint64_t);
-  return {groups * gemm.row_tiles.value * gemm.band.value * gemm.bands.value * tiling.slices,
-          tiling.warpgroups * warpgroup_threads, tiling.slices, static_cast<int>(bytes)};
+  const Index blocks = groups * gemm.row_tiles.value * gemm.band.value * gemm.bands.value * tiling.slices;
+  const Index share = ceil_div(blocks, 132);
+  const bool pads = (EXP & 128) && tiling.slices <= 2 && share < footprint.resident_warpgroups() / tiling.warpgroups;
+  const Index crowding = pads ? (228 << 10) / (share + 1) : 0;
+  return {blocks, tiling.warpgroups * warpgroup_threads, tiling.slices, counted(std::max(static_cast<Index>(bytes), crowding))};
 }
 
 }
