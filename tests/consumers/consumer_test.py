@@ -148,13 +148,6 @@ class Quick(Consumer):
         self.environment |= ONE_ISA
         self.assertEqual(self.with_meson(wrap), CPU_ONLY)
 
-    def test_a_default_cmake_build_with_fetch_content_gets_the_same(self):
-        lines = f"""include(FetchContent)
-            FetchContent_Declare(stemk GIT_REPOSITORY {self.repository().as_uri()} GIT_TAG main)
-            FetchContent_MakeAvailable(stemk)"""
-        self.environment |= ONE_ISA
-        self.assertEqual(self.with_cmake(lines), CPU_ONLY)
-
     def test_pkg_config_finds_the_installed_engine(self):
         self.assert_has_the_builds_providers(self.with_pkg_config("stemk-compiled"))
 
@@ -167,6 +160,13 @@ class Quick(Consumer):
 
 
 class Slow(Consumer):
+    def test_a_default_cmake_build_with_fetch_content_gets_optimised_kernels_too(self):
+        lines = f"""include(FetchContent)
+            FetchContent_Declare(stemk GIT_REPOSITORY {self.repository().as_uri()} GIT_TAG main)
+            FetchContent_MakeAvailable(stemk)"""
+        self.environment |= ONE_ISA
+        self.assertEqual(self.with_cmake(lines), CPU_ONLY)
+
     def call_all(self, action, items):
         with ThreadPoolExecutor(os.cpu_count()) as pool:
             return list(pool.map(action, items))

@@ -41,7 +41,7 @@ class Program {
 
   [[nodiscard]] const Dataflow& flow() const { return plan_->flow; }
   [[nodiscard]] Engine& engine() const { return *plan_->context.engine(); }
-  /// The floats that `run` needs: at the planned size, or in a network of any size as last bound.
+  /// The floats that `bind` needs. In a network of any size, they follow `infer_shapes`.
   [[nodiscard]] Index memory_size() const { return capped_sum(map_->size(), plan_->scratch); }
 
   void set_input(std::size_t index, const View<const float>& view) {
@@ -52,13 +52,19 @@ class Program {
   }
 
   /// Follows the setting of all inputs and outputs. It throws if their shapes do not fit.
-  void bind() {
+  void infer_shapes() {
     if (is_bound_) return;
     for (const NodeId id : flow().inputs) shapes_[id] = places_[id].shape();
     shapes_.infer_within_plan(flow());
     for (const NodeId id : flow().outputs)
       check_shape({"Network", "output"}, places_[id].shape(), shapes_[id]);
     if (flow().any_size) map_.emplace(flow(), shapes_);
+  }
+
+  /// Follows `infer_shapes`.
+  void bind(float* memory) {
+    arena_ = memory;
+    if (is_bound_) return;
     locate();
     active_.clear();
     for (NodeId id = 0; id < steps_.size(); ++id) {
@@ -77,8 +83,7 @@ class Program {
   }
 
   /// `seconds` is null, or gains the time of each node.
-  void run(float* memory, ScratchPool& pool, double* seconds = nullptr) {
-    arena_ = memory;
+  void run(ScratchPool& pool, double* seconds = nullptr) {
     using Clock = std::chrono::steady_clock;
     const Workspace workspace{arena_ + map_->size(), &pool};
     for (const auto& [id, is_broadcast] : active_) {

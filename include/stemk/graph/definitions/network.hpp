@@ -58,15 +58,16 @@ class Network::State {
   }
 
   void run(double* seconds) {
-    program_.bind();
+    program_.infer_shapes();
     Index size = realtime_ ? 0 : program_.memory_size();
     // A size in steps of a quarter spares slowly growing runs an allocation each.
     if (flow().any_size)
       size =
           detail::round_up(size, static_cast<Index>(std::bit_floor(detail::to_size(size) / 4 + 1)));
     const ScratchPool::Lease borrowed = program_.engine().network_memory().claim(size);
+    program_.bind(realtime_ ? memory_.data() : borrowed.data());
     const cpu::FloatMode mode;
-    program_.run(realtime_ ? memory_.data() : borrowed.data(), pool_, seconds);
+    program_.run(pool_, seconds);
   }
 
   detail::Program program_;

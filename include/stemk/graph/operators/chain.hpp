@@ -124,8 +124,9 @@ class ChainOperator final : public Operator {
                               spare_layout(target.shape())};
       const bool is_exact = tiles_.reach() == 0 || size == length;
       program.set_output(0, is_exact ? target : spare);
-      program.bind();
-      program.run(memory, pool);
+      program.infer_shapes();
+      program.bind(memory);
+      program.run(pool);
       if (is_exact) return;
       const Index begin = tile == 0 ? 0 : tiles_.before;
       const Index end = is_last ? size : size - tiles_.after;

@@ -145,9 +145,7 @@ class LayerOperator final : public Operator {
     problem.realtime = planning.realtime;
     problem.input = is_linear() ? linear_as_conv(input) : input;
     problem.channels_last = is_channels_last(problem.input);
-    if (const Shape shape = shape_for_any_size(problem.input.shape());
-        planning.any_size && shape != problem.input.shape())
-      problem.input = problem.dense(shape);
+    if (planning.any_size) widen_for_any_size(problem);
     problem.output = problem.dense(conv_output_shape(problem, problem.input.shape()));
     LayerWeights weights = weights_of(planning.node);
     if (const Place& scale = planning.operands[scale_slot]; scale.base != nullptr)
@@ -163,22 +161,24 @@ class LayerOperator final : public Operator {
 
   /// A plan of the cpu kernels serves any size if it left out no tap as meeting only padding, and
   /// is quick at any size unless its tiles are tiny.
-  [[nodiscard]] Shape shape_for_any_size(Shape shape) const {
+  static void widen_for_any_size(LayerProblem& problem) {
     constexpr Index least_positions = 48;
+    Shape shape = problem.input.shape();
     shape[0] = std::max<Index>(shape[0], 1);
     int longest = 2;
-    for (int i = 0; i < problem_.spatial_rank(); ++i) {
-      const AxisGeometry& axis = problem_.axis(i);
+    for (int i = 0; i < problem.spatial_rank(); ++i) {
+      const AxisGeometry& axis = problem.axis(i);
       const bool is_pointwise = axis.kernel == 1 && axis.stride == 1;
       shape[2 + i] = std::max(shape[2 + i], is_pointwise ? 1 : axis.span() + axis.stride);
       if (shape[2 + i] > shape[longest]) longest = 2 + i;
     }
-    // A convolution of one position is most likely always so, as after a global mean.
-    if (!is_linear() && shape[longest] == 1) return shape;
+    // One position is likely to stay one, as after a global mean, and then has its channels last.
+    const bool is_one_position = shape[longest] == 1;
+    if (is_one_position) problem.channels_last = true;
     Shape others = shape;
     others[1] = others[longest] = 1;
     shape[longest] = std::max(shape[longest], ceil_div(least_positions, Layout(others).elements()));
-    return shape;
+    if (is_one_position || shape != problem.input.shape()) problem.input = problem.dense(shape);
   }
 
   static LayerWeights weights_of(const Node& node) {

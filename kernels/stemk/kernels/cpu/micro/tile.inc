@@ -116,7 +116,7 @@ struct RegisterTile {
     return v < Vectors - 1 || masked || paired ? Index{v} * width : last;
   }
   [[nodiscard]] STEMK_INLINE Index in_b(int v) const {
-    return wide ? v / panel_vectors * b_panel + v % panel_vectors * width : lane(v);
+    return wide ? v / panel_vectors * b_panel + Index{v} % panel_vectors * width : lane(v);
   }
   [[nodiscard]] STEMK_INLINE Vec load_lanes(const float* row, int v) const {
     return load(row + lane(v), parts == 1, mask);
@@ -161,7 +161,7 @@ struct RegisterTile {
       if constexpr (prefetches) {
         STEMK_UNROLL
         for (int v = 0; v < Vectors; v += line_floats / width)
-          STEMK_PREFETCH(ahead, wide ? in_b(v) : v * width, 3);
+          STEMK_PREFETCH(ahead, wide ? in_b(v) : Index{v} * width, 3);
         ahead = moved(ahead, p->ahead_step);
       }
       Vec right[Vectors];
@@ -271,7 +271,7 @@ STEMK_NOINLINE void micro_kernel(const KernelProduct& p, const Rectangle& area, 
   Tile tile;
   if constexpr (Tile::parts == 1) tile.mask = first_lanes(area.tile_lanes);
   tile.last = area.tile_lanes - width;
-  if constexpr (Tile::wide) tile.b_panel = p.panel > 0 ? p.b_panel : panel_vectors * width;
+  if constexpr (Tile::wide) tile.b_panel = p.panel > 0 ? p.b_panel : Index{panel_vectors} * width;
   KernelState at;
   at.product = &p;
   at.area = &area;
