@@ -25,18 +25,23 @@ std::size_t count_of(const std::string& text, const std::string& part) {
   return count;
 }
 
+void check_runs(Network& network, const RandomGraph& model,
+                std::initializer_list<std::size_t> signals, Random& random) {
+  INFO(network.describe());
+  for (const std::size_t signal : signals) {
+    const GraphPlayer room{model, signal, random};
+    network.run(room.inputs, std::vector<View<float>>(room.outputs.begin(), room.outputs.end()));
+    for (std::size_t i = 0; i < room.outputs.size(); ++i) model.check(room.outputs[i], i, signal);
+  }
+}
+
 TEST_CASE("random graphs match the reference, at two lengths and with any strides") {
   for_each_case(120, [](const stemk::Context& context, int seed) {
     Random random{seed};
     const RandomGraph model{random, false};
     Network first{context, model.graph};
     Network network = random.one_in(2) ? std::move(first) : first.another();
-    INFO(network.describe());
-    for (const std::size_t signal : {0U, 1U, 1U}) {
-      const GraphPlayer room{model, signal, random};
-      network.run(room.inputs, std::vector<View<float>>(room.outputs.begin(), room.outputs.end()));
-      for (std::size_t i = 0; i < room.outputs.size(); ++i) model.check(room.outputs[i], i, signal);
-    }
+    check_runs(network, model, {0U, 1U, 1U}, random);
   });
 }
 
@@ -45,12 +50,7 @@ TEST_CASE("a network of any size takes longer signals than it was planned for") 
     Random random{seed};
     const RandomGraph model{random, false, 1};
     Network network = Network{context, model.graph, {.any_size = true}}.another();
-    INFO(network.describe());
-    for (const std::size_t signal : {0U, 1U}) {
-      const GraphPlayer room{model, signal, random};
-      network.run(room.inputs, std::vector<View<float>>(room.outputs.begin(), room.outputs.end()));
-      for (std::size_t i = 0; i < room.outputs.size(); ++i) model.check(room.outputs[i], i, signal);
-    }
+    check_runs(network, model, {0U, 1U}, random);
   });
 }
 
