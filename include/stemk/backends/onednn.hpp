@@ -81,7 +81,7 @@ class Library {
 class Step {
  public:
   template <class Primitive, class... Arguments>
-  static std::unique_ptr<Step> make(Library& library, Precision precision, const Desc& input,
+  static std::unique_ptr<Step> make(Library& library, const Desc& input,
                                     const Desc& output, const Arguments&... arguments) {
     library.trim_cache();
     const dnnl::engine& engine = library.engine();
@@ -89,8 +89,7 @@ class Step {
     // The default scratchpad is tied to the creating thread, and the default precision to the
     // environment.
     attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
-    attributes.set_fpmath_mode(precision == Precision::reduced ? dnnl::fpmath_mode::bf16
-                                                               : dnnl::fpmath_mode::strict);
+    attributes.set_fpmath_mode(dnnl::fpmath_mode::strict);
 #if DNNL_VERSION_MAJOR >= 3
     const typename Primitive::primitive_desc chosen{engine, arguments..., attributes};
 #else
@@ -239,7 +238,7 @@ class Layer final : public LayerKernel {
   [[nodiscard]] std::unique_ptr<Step> product(Index rows, const Shape& weights) const {
     const Desc x = desc({rows, weights[0]});
     const Desc y = desc({rows, weights[1]});
-    return Step::make<dnnl::matmul>(library_, problem_.precision, x, y, x, any(weights),
+    return Step::make<dnnl::matmul>(library_, x, y, x, any(weights),
                                     bias({1, weights[1]}), y);
   }
 
@@ -277,11 +276,11 @@ class Layer final : public LayerKernel {
       const Desc b = bias({problem_.out_channels});
       if (problem_.transposed()) {
         return Step::make<dnnl::deconvolution_forward>(
-            library_, problem_.precision, x, y, inference, dnnl::algorithm::deconvolution_direct,
+            library_, x, y, inference, dnnl::algorithm::deconvolution_direct,
             source, any(weights), b, result, strides, gaps, begin, end);
       }
       return Step::make<dnnl::convolution_forward>(
-          library_, problem_.precision, x, y, inference, dnnl::algorithm::convolution_direct,
+          library_, x, y, inference, dnnl::algorithm::convolution_direct,
           source, any(weights), b, result, strides, gaps, begin, end);
     };
     std::unique_ptr<Step> step = with_layouts(reorders.input ? any(input.shape()) : x,
@@ -349,11 +348,11 @@ class OneDnnBackend {
     const auto make = [&] {
       const onednn::Desc a = onednn::desc(call.a.layout());
       const onednn::Desc c = onednn::desc(call.c.layout());
-      return onednn::Step::make<dnnl::matmul>(library_, call.options.precision, a, c, a,
+      return onednn::Step::make<dnnl::matmul>(library_, a, c, a,
                                               onednn::desc(call.b.layout()), c);
     };
     library_.enter([&] {
-      products_.with({call.a.layout(), call.b.layout(), call.options.precision}, make,
+      products_.with({call.a.layout(), call.b.layout()}, make,
                      [&](onednn::Step& step) {
                        step.borrow(DNNL_ARG_WEIGHTS, call.b.data());
                        step.run(call.a.data(), call.c.data(),
@@ -369,7 +368,7 @@ class OneDnnBackend {
 
  private:
   onednn::Library library_;
-  RecentShapes<std::tuple<Layout, Layout, Precision>, onednn::Step> products_;
+  RecentShapes<std::tuple<Layout, Layout>, onednn::Step> products_;
 };
 
 }

@@ -13,7 +13,8 @@ namespace stemk::inline STEMK_ABI {
 enum class Precision {
   exact,    ///< Plain fp32 multiply-adds.
   fp32,     ///< May be reorganised, within 5e-6 of a channel's level.
-  reduced,  ///< May use narrower products, where the hardware makes that faster.
+  reduced,  ///< May use 16-bit integers or TF32 where that is faster, within 5e-4.
+  int8,     ///< May use 8-bit integers where that is faster still, within 3e-2.
 };
 
 /// Amounts of padding, or a rule that gives them. Amounts are one for every axis, one an axis, or
@@ -116,6 +117,7 @@ struct AttentionOptions {
   bool causal = false;
   /// If it is not 0, a query sees only the keys that are fewer than so many positions from its own.
   Index window = 0;
+  Precision precision = Precision::fp32;  ///< Of the two products.
 };
 
 /// As the last fields of `ConvOptions`.

@@ -79,6 +79,7 @@ struct AttentionCall {
   float scale;
   bool causal;
   Index window;
+  Precision precision;
   Index batches;
   Index queries;
   Index keys;

@@ -40,7 +40,7 @@ class Cublas : Library {
       return view.strides()[is_by_rows(view) ? 1 : 2];
     };
     // The pedantic type is fp32 whatever the environment says.
-    const cublasComputeType_t type = product.options.precision == Precision::reduced
+    const cublasComputeType_t type = product.options.precision >= Precision::reduced
                                          ? CUBLAS_COMPUTE_32F_FAST_TF32
                                          : CUBLAS_COMPUTE_32F_PEDANTIC;
     const Shape& shape = product.c.shape();

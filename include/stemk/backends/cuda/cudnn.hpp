@@ -120,7 +120,7 @@ class Convolution {
     // cuDNN's default is TF32.
     cudnn_.check(cudnn_.cudnnSetConvolutionMathType(
         convolution_.get(),
-        problem_.precision == Precision::reduced ? CUDNN_DEFAULT_MATH : CUDNN_FMA_MATH));
+        problem_.precision >= Precision::reduced ? CUDNN_DEFAULT_MATH : CUDNN_FMA_MATH));
     cudnn_.check(choose_algorithm());
     described_ = wanted;
   }

@@ -57,7 +57,7 @@ class TensorCores {
   [[nodiscard]] int multiprocessors() const { return multiprocessors_; }
 
   static HopperVariant variant_of(const Tiling& tiling, Precision precision, Form form) {
-    return {tiling.columns, precision == Precision::reduced ? 1 : 2, form};
+    return {tiling.columns, precision >= Precision::reduced ? 1 : 2, form};
   }
 
   /// `packed` holds the weights of each group, or with `is_shared` those of all.

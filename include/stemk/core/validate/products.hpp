@@ -142,6 +142,7 @@ inline AttentionCall attention_call(const View<const float>& query, const View<c
           options.scale.value_or(1 / std::sqrt(static_cast<float>(depth))),
           options.causal,
           std::min(options.window, queries + keys),
+          options.precision,
           batch_count(output),
           queries,
           keys,

@@ -13,6 +13,7 @@ inline const char* describe(Precision precision, Precision usual) {
     case Precision::exact: return " exact";
     case Precision::fp32: return " fp32";
     case Precision::reduced: return " reduced";
+    case Precision::int8: return " int8";
   }
   return "";
 }

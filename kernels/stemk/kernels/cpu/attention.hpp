@@ -11,6 +11,7 @@
 #include <limits>
 
 #include "stemk/kernels/cpu/copy/panels.hpp"
+#include "stemk/kernels/cpu/integer_product.hpp"
 #include "stemk/kernels/cpu/micro/isas.hpp"
 #include "stemk/kernels/cpu/micro/multiply.hpp"
 #include "stemk/kernels/platform/machine.hpp"
@@ -36,6 +37,12 @@ class Attention {
     // A real-time plan claims scratch for its largest size, so a smaller one must never claim more.
     most_keys_ = round_up(std::min({call.keys + 1, budget + 1, depth_block}), isa_.panel);
     most_queries_ = std::min(call.queries, 2 * budget + strip_rows);
+    allows_integers_ = call.precision >= Precision::reduced && isa_.int16;
+    if (!allows_integers_) return;
+    const Index readers = std::min({call.queries, 2 * budget, call.window > 0 ? call.window : index_limit});
+    scores_in_integers_ = IntegerProduct::pays(machine, readers, call.keys, call.depth);
+    // Keys share the scale of their values, so one that is hidden would change the others' bits.
+    sums_in_integers_ = call.mask == nullptr && IntegerProduct::pays(machine, readers, call.channels, keys_);
   }
 
   void run(ScratchPool& pool, Workers& workers) const {
@@ -62,7 +69,13 @@ class Attention {
     float* totals;
     float* keys;
     float* values;
-    Index size;
+    // For products in integers.
+    float* query_words = nullptr;
+    float* weight_words = nullptr;  ///< Of one strip.
+    float* key_words = nullptr;
+    float* value_words = nullptr;
+    float* staging = nullptr;
+    Index size = 0;
   };
 
   /// A block of keys or values as the right side of a product.
@@ -81,14 +94,24 @@ class Attention {
     const auto matrix = [&](Index rows, Index columns) {
       return Matrix<float>{take(rows * spread_pitch(columns)), spread_pitch(columns), 1};
     };
-    return {matrix(most_queries_, call_.depth),
+    Work work{matrix(most_queries_, call_.depth),
             matrix(strip_rows, most_keys_),
             matrix(most_queries_, call_.channels),
             take(most_queries_),
             take(most_queries_),
             take(most_keys_ * call_.depth),
-            take(most_keys_ * round_up(call_.channels, isa_.panel)),
-            size};
+            take(most_keys_ * round_up(call_.channels, isa_.panel))};
+    if (allows_integers_) {
+      const IntegerProduct scores{isa_, call_.depth};
+      const IntegerProduct sums{isa_, most_keys_};
+      work.query_words = take(most_queries_ * scores.pitch());
+      work.weight_words = take(strip_rows * sums.pitch());
+      work.key_words = take(scores.right_size(most_keys_));
+      work.value_words = take(sums.right_size(call_.channels));
+      work.staging = take(std::max(scores.staging_size(), sums.staging_size()));
+    }
+    work.size = size;
+    return work;
   }
 
   /// Some queries of a task, on one block of keys.
@@ -98,10 +121,23 @@ class Attention {
     Index row;  ///< In the task.
     Index rows;
     Index key;
-    Index seen;  ///< The keys of the block that its last query reaches.
+    Index skip;  ///< The keys of the block before that one.
+    Index seen;  ///< The keys from there on that its last query reaches.
   };
 
   using KeySet = std::bitset<depth_block>;
+
+  /// Some keys and their values. Each packed form is made when a strip first needs it.
+  struct Block {
+    Matrix<const float> keys;  ///< `[depth][key]`
+    Matrix<const float> values;
+    Index count;
+    Panels key_panels{};
+    Panels value_panels{};
+    Quantised key_integers{};
+    Quantised value_integers{};
+    KeySet set_aside{};
+  };
 
   void attend(Index item, Index first, const Work& work) const {
     const Index rows = std::min(queries_, call_.queries - first);
@@ -129,37 +165,29 @@ class Attention {
     const float headroom =
         careful ? static_cast<float>(std::bit_ceil(static_cast<std::uint64_t>(call_.keys))) : 1;
 
+    const Quantised queries =
+        scores_in_integers_ ? IntegerProduct{isa_, call_.depth}.left({work.queries.data, work.queries.row, 1}, rows, work.query_words, work.staging)
+                            : Quantised{};
+    // Whole panels of keys that lie before the window are skipped.
+    const Index panel = scores_in_integers_ ? isa_.int16.panel() : isa_.panel;
+
     for (Index key = oldest(first) / keys_ * keys_; key < reach(first + rows - 1); key += keys_) {
-      const Index count = std::min(keys_, reach(first + rows - 1) - key);
-      const Matrix<const float> k = call_.matrix(call_.key, item).from(key, 0).transposed();
-      const Matrix<const float> v = call_.matrix(call_.value, item).from(key, 0);
-      const bool by_dots = few_queries_ && k.row == 1;
-      const Panels keys = by_dots ? Panels{k.data, 1, k.column}
-                                  : panels_of(k, call_.depth, count, work.keys, !few_queries_);
-      const Panels values =
-          panels_of(v, count, call_.channels, work.values, !few_queries_ || careful);
-      const KeySet set_aside = careful ? clear_non_finite(work.values, count) : KeySet{};
+      Block block{call_.matrix(call_.key, item).from(key, 0).transposed(),
+                  call_.matrix(call_.value, item).from(key, 0),
+                  std::min(keys_, reach(first + rows - 1) - key)};
       for (Index row = 0; row < rows; row += strip_rows) {
         const Index height = std::min(Index{strip_rows}, rows - row);
-        const Index seen = std::min(count, reach(first + row + height - 1) - key);
-        // Whole panels of keys that lie before the window are skipped.
-        const Index skip = std::max<Index>(oldest(first + row) - key, 0) / isa_.panel * isa_.panel;
+        const Index seen = std::min(block.count, reach(first + row + height - 1) - key);
+        const Index skip = std::max<Index>(oldest(first + row) - key, 0) / panel * panel;
         if (seen <= skip) continue;
-        const Strip strip{item, first + row, row, height, key + skip, seen - skip};
-        const Index to_key = by_dots ? keys.panel : keys.panel != 0 ? call_.depth : 1;
-        score(strip, {keys.data + skip * to_key, keys.step, keys.panel}, by_dots, work);
+        const Strip strip{item, first + row, row, height, key + skip, skip, seen - skip};
+        score(strip, block, queries, work);
         for (Index i = 0; i < height; ++i) {
           if (careful) hide_scores(strip, i, work);
           weigh(strip, i, work);
-          if (!careful) continue;
-          scale_row(work.scores, i, strip.seen, 1 / headroom);
-          add_set_aside(strip, i, set_aside >> to_size(skip), v.from(skip, 0), work);
+          if (careful) scale_row(work.scores, i, strip.seen, 1 / headroom);
         }
-        float* const sums = work.sums.from(row, 0).data;
-        multiply(
-            isa_,
-            product(height, call_.channels, strip.seen, work.scores.row, values, work.sums.row),
-            {work.scores.data, values.data + skip * values.step, sums, sums});
+        add_values(strip, block, careful, work);
       }
     }
     for (Index row = 0; row < rows; ++row) {
@@ -219,16 +247,50 @@ class Attention {
     return std::bit_cast<std::uint32_t>(mask) == 0xff800000U;  // Minus infinity.
   }
 
-  void score(const Strip& strip, Panels keys, bool by_dots, const Work& work) const {
+  void score(const Strip& strip, Block& block, const Quantised& queries, const Work& work) const {
+    float* const scores = work.scores.data;
+    const bool has_mask = call_.mask != nullptr;
+    if (has_mask) copy_matrix(isa_, strip.rows, strip.seen, mask_of(strip), work.scores);
+    if (scores_in_integers_) {
+      const IntegerProduct integers{isa_, call_.depth};
+      if (block.key_integers.words == nullptr)
+        block.key_integers = integers.right(block.keys, block.count, work.key_words, work.staging);
+      return integers.multiply({.rows = strip.rows, .lanes = strip.seen, .c_row = work.scores.row, .alpha = call_.scale, .beta = has_mask ? 1.0F : 0.0F},
+                               integers.from(queries, strip.row), integers.from(block.key_integers, strip.skip), scores);
+    }
+    const bool by_dots = few_queries_ && block.keys.row == 1;
+    Panels& keys = block.key_panels;
+    if (keys.data == nullptr)
+      keys = by_dots ? Panels{block.keys.data, 1, block.keys.column}
+                     : panels_of(block.keys, call_.depth, block.count, work.keys, !few_queries_);
     Product p =
         product(strip.rows, strip.seen, call_.depth, work.queries.row, keys, work.scores.row);
     p.alpha = call_.scale;
-    Operands operands{work.queries.from(strip.row, 0).data, keys.data, work.scores.data};
-    if (call_.mask != nullptr) {
-      copy_matrix(isa_, strip.rows, strip.seen, mask_of(strip), work.scores);
-      operands.addend = operands.c;
-    }
+    const Index to_key = by_dots ? keys.panel : keys.panel != 0 ? call_.depth : 1;
+    const Operands operands{work.queries.from(strip.row, 0).data, keys.data + strip.skip * to_key, scores, has_mask ? scores : nullptr};
     by_dots ? STEMK_KERNEL(isa_, dot)(p, operands) : multiply(isa_, p, operands);
+  }
+
+  /// Adds the values of a block, times a strip's weights, to its sums.
+  void add_values(const Strip& strip, Block& block, bool careful, const Work& work) const {
+    float* const sums = work.sums.from(strip.row, 0).data;
+    if (sums_in_integers_ && length_of(strip, 0) == block.count && passed_by(strip, strip.rows - 1) == 0) {
+      const IntegerProduct integers{isa_, block.count};
+      if (block.value_integers.words == nullptr)
+        block.value_integers = integers.right(block.values, call_.channels, work.value_words, work.staging);
+      return integers.multiply({.rows = strip.rows, .lanes = call_.channels, .c_row = work.sums.row},
+                               integers.left({work.scores.data, work.scores.row, 1}, strip.rows, work.weight_words, work.staging),
+                               block.value_integers, sums);
+    }
+    Panels& values = block.value_panels;
+    if (values.data == nullptr) {
+      values = panels_of(block.values, block.count, call_.channels, work.values, !few_queries_ || careful);
+      if (careful) block.set_aside = clear_non_finite(work.values, block.count);
+    }
+    for (Index i = 0; i < strip.rows && careful; ++i)
+      add_set_aside(strip, i, block.set_aside >> to_size(strip.skip), block.values.from(strip.skip, 0), work);
+    multiply(isa_, product(strip.rows, call_.channels, strip.seen, work.scores.row, values, work.sums.row),
+             {work.scores.data, values.data + strip.skip * values.step, sums, sums});
   }
 
   void hide_scores(const Strip& strip, Index i, const Work& work) const {
@@ -303,6 +365,9 @@ class Attention {
   Index most_keys_ = 0;  // The room for a block.
   Index most_queries_ = 0;
   bool few_queries_ = false;  // Too few to repay packing.
+  bool allows_integers_ = false;
+  bool scores_in_integers_ = false;
+  bool sums_in_integers_ = false;  // For the blocks that a whole strip sees.
 };
 
 }

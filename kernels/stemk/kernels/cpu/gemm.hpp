@@ -6,6 +6,7 @@
 
 #include "stemk/core/axes.hpp"
 #include "stemk/kernels/cpu/copy/panels.hpp"
+#include "stemk/kernels/cpu/integer_product.hpp"
 #include "stemk/kernels/cpu/micro/isas.hpp"
 #include "stemk/kernels/cpu/micro/multiply.hpp"
 #include "stemk/kernels/platform/machine.hpp"
@@ -35,10 +36,8 @@ class Gemm {
         !use_dot_ && k_ > 0 && !((b_.column == 1 || n_ == 1) && (b_is_near || m_ <= isa_.rows));
     pack_a_ = !a_has_steps && n_ > isa_.panel && magnitude(a_.column) * k_ > cache / 8;
     stage_c_ = c_.column != 1 && n_ > 1;
-    // Both operands are converted, so each must be used often enough to repay that.
-    bf16_ = call.options.precision == Precision::reduced && std::min(m_, n_) >= 64 && k_ >= 32 &&
-            isa_.kernels.has(Format::Bf16Pairs);
-    if (bf16_) pack_a_ = pack_b_ = true;
+    in_integers_ = call.options.precision >= Precision::reduced && IntegerProduct::pays(machine, m_, n_, k_);
+    if (in_integers_) pack_a_ = pack_b_ = true;
     if (machine.threads > 1) {
       threads_ =
           machine.threads_for(real(batches_) * (machine.cycles_for(real(m_) * real(n_) * real(k_)) +
@@ -67,6 +66,8 @@ class Gemm {
   [[nodiscard]] Index tasks() const { return tasks_; }
 
  private:
+  static constexpr Index integer_rows = 24;  // That are quantised at a time.
+
   struct Data {
     const float* a;
     const float* b;
@@ -139,7 +140,7 @@ class Gemm {
     const bool streams_b = !use_dot_ && !pack_b_ && k_ * n_ > cache && n_ > 4 * isa_.panel;
     // With few rows, fetching `b` from memory takes as long as multiplying by it, so the two must
     // overlap.
-    fetch_b_ = pack_b_ && m_ <= 128 && k_ * n_ > cache && elements > machine.caches.last / 2;
+    fetch_b_ = pack_b_ && !in_integers_ && m_ <= 128 && k_ * n_ > cache && elements > machine.caches.last / 2;
 
     // The pieces and the depth affect the result's bits, so they must not depend on the threads.
     const Index output_tiles = batches_ * ceil_div(m_, 4 * isa_.rows) * ceil_div(n_, isa_.panel);
@@ -151,19 +152,22 @@ class Gemm {
                  : even_piece(
                        piece_depth_,
                        streams_b ? 16 : std::min<Index>(fetch_b_ ? 128 : depth_block, cache / 256));
+    // Rows are quantised again for each block of lanes, so those blocks are shallow and wide.
+    if (in_integers_) depth_ = even_piece(piece_depth_, Quantiser::longest_block, isa_.int16.granule());
     depth_ = std::min(depth_, k_);
+    const Index panel = in_integers_ ? isa_.int16.panel() : isa_.panel;
     const Index most_lanes =
         streams_b ? cache / 64
-                  : cache / (fetch_b_ ? 4 : 2) / std::clamp<Index>(depth_, 32, depth_block);
-    lanes_ = even_piece(n_, most_lanes, isa_.panel);
-    if (pack_a_ || stage_c_) rows_ = even_piece(m_, bf16_ ? 1536 : 384, isa_.rows);
+                  : cache / (fetch_b_ ? 4 : in_integers_ ? 1 : 2) / std::clamp<Index>(depth_, 32, depth_block);
+    lanes_ = even_piece(n_, most_lanes, panel);
+    if ((pack_a_ && !in_integers_) || stage_c_) rows_ = even_piece(m_, 384, isa_.rows);
     const auto count = [&] {
       return tasks_ = batches_ * pieces_ * ceil_div(m_, rows_) * ceil_div(n_, lanes_);
     };
     while (count() < Index{8} * threads_ && tasks_ % threads_ != 0) {
-      // Narrower blocks cost nothing more to pack, so they come first.
-      if (lanes_ > isa_.panel && (lanes_ > 4 * isa_.panel || lanes_ >= rows_)) {
-        lanes_ = even_piece(n_, lanes_ - isa_.panel, isa_.panel);
+      // Narrower blocks cost nothing more to pack, so they come first, but not in integers.
+      if (lanes_ > panel && ((lanes_ > 4 * panel && !in_integers_) || lanes_ >= rows_)) {
+        lanes_ = even_piece(n_, lanes_ - panel, panel);
       } else if (rows_ > isa_.rows) {
         rows_ = even_piece(m_, rows_ - isa_.rows, isa_.rows);
       } else {
@@ -177,8 +181,13 @@ class Gemm {
     lanes_ = std::min(lanes_, n_);
   }
 
-  [[nodiscard]] Index packed_a_size() const { return pack_a_ ? rows_ * spread_pitch(depth_) : 0; }
+  [[nodiscard]] Index packed_a_size() const {
+    if (!in_integers_) return pack_a_ ? rows_ * spread_pitch(depth_) : 0;
+    const IntegerProduct product{isa_, depth_};
+    return round_up(integer_rows * product.pitch() + product.staging_size(), line_floats);
+  }
   [[nodiscard]] Index packed_b_size() const {
+    if (in_integers_) return IntegerProduct{isa_, depth_}.right_size(lanes_);
     return pack_b_ ? round_up(depth_ * round_up(lanes_, isa_.panel), line_floats) : 0;
   }
 
@@ -186,7 +195,7 @@ class Gemm {
                                float beta, Index c_row) const {
     bound.bind(isa_, {.rows = rows,
                       .lanes = lanes,
-                      .depth = bf16_ ? ceil_div(depth, 2) : depth,
+                      .depth = depth,
                       .a_row = pack_a_ ? spread_pitch(depth_) : a_.row,
                       .a_step = pack_a_ ? 1 : a_.column,
                       .b_step = pack_b_ ? isa_.panel : b_.row,
@@ -195,7 +204,6 @@ class Gemm {
                       .c_row = stage_c_ ? spread_pitch(lanes_) : c_row,
                       .alpha = alpha_,
                       .beta = beta,
-                      .format = bf16_ ? Format::Bf16Pairs : Format::Fp32,
                       .fetch_a = far_ && !pack_a_ && a_.column == 1,
                       .fetch_c = streams_c_ || (far_ && beta != 0),
                       .c_ahead = !streams_c_                 ? 0
@@ -260,13 +268,18 @@ class Gemm {
     const Index end = std::min(k_, first + piece_depth_);
     for (Index step = first; step < end || step == first; step += std::max<Index>(depth_, 1)) {
       const Index depth = std::min(depth_, end - step);
+      const float beta = step == 0 ? beta_ : step > first ? 1 : 0;
+      if (in_integers_) {
+        multiply_integers({.rows = rows, .lanes = lanes, .depth = depth, .beta = beta},
+                          a.from(row, step), b.from(step, lane), sums, scratch);
+        continue;
+      }
       const bool is_usual = step == 0 && rows == rows_ && lanes == lanes_;
-      if (!is_usual)
-        bind_block(own, rows, lanes, depth, step == 0 ? beta_ : step > first ? 1 : 0, corner.row);
+      if (!is_usual) bind_block(own, rows, lanes, depth, beta, corner.row);
       if (fetch_b_) {
         const bool last = step + depth >= k_;
         ahead->weights.aim(box_of(b, last ? 0 : step + depth, last ? lane + lanes_ : lane),
-                           real(rows * lanes * depth) / (bf16_ ? 2 : 1));
+                           real(rows * lanes * depth));
       }
       multiply_block(is_usual ? first_block_ : own,
                      {left_block(a.from(row, step), rows, depth, scratch),
@@ -274,6 +287,30 @@ class Gemm {
                      ahead ? &*ahead : nullptr);
     }
     if (stage_c_) copy_matrix(isa_, rows, lanes, sums, corner);
+  }
+
+  /// Quantises a block of `b`, and then a few rows of `a` at a time, while the next are fetched.
+  STEMK_NOINLINE void multiply_integers(Product p, Matrix<const float> a, Matrix<const float> b,
+                                        Matrix<float> c, float* scratch) const {
+    const IntegerProduct product{isa_, p.depth};
+    float* const staging = scratch + integer_rows * product.pitch();
+    const Quantised right = product.right(b, p.lanes, scratch + packed_a_size(), staging);
+    p.c_row = c.row;
+    p.alpha = alpha_;
+    p.fetch_c = far_;
+    p.c_ahead = streams_c_ ? 2 * product.panel() : 0;
+    Lookaheads ahead;
+    for (Index row = 0, rows = p.rows; row < rows; row += integer_rows) {
+      p.rows = std::min(Index{integer_rows}, rows - row);
+      const Index next = std::min(Index{integer_rows}, rows - row - p.rows);
+      const bool fetches = far_ && next > 0 && a.column == 1;
+      if (fetches) {
+        ahead.input.aim(MemoryBox{a.from(row + p.rows, 0).data}.repeat(p.depth, 1).repeat(next, a.row),
+                        real(p.rows * p.lanes * product.pitch()));
+      }
+      product.multiply(p, product.left(a.from(row, 0), p.rows, scratch, staging), right,
+                       c.from(row, 0).data, fetches ? &ahead : nullptr);
+    }
   }
 
   /// Adds the later pieces to `c`, in their order.
@@ -301,20 +338,13 @@ class Gemm {
 
   const float* left_block(Matrix<const float> a, Index rows, Index depth, float* packed) const {
     if (!pack_a_) return a.data;
-    const Index pitch = spread_pitch(depth_);
-    if (!bf16_ || a.column != 1) {
-      copy_matrix(isa_, rows, depth, a, {packed, pitch, 1});
-      a = {packed, pitch, 1};
-    }
-    if (bf16_) isa_.bf16.pair_columns({rows, depth}, {a.data, a.row}, {packed, pitch});
+    copy_matrix(isa_, rows, depth, a, {packed, spread_pitch(depth_), 1});
     return packed;
   }
 
   const float* right_block(Matrix<const float> b, Index depth, Index lanes, float* packed) const {
     if (!pack_b_) return b.data;
     pack_panels(isa_, b, depth, lanes, packed);
-    for (Index lane = 0; bf16_ && lane < lanes; lane += isa_.panel)
-      isa_.bf16.pair_rows({depth, isa_.panel}, {packed + lane * depth, isa_.panel});
     return packed;
   }
 
@@ -332,7 +362,7 @@ class Gemm {
   int threads_ = 1;
   bool flipped_;
   bool use_dot_;
-  bool bf16_;
+  bool in_integers_;
   bool pack_a_;
   bool pack_b_;
   bool stage_c_;

@@ -62,6 +62,14 @@ struct LongFftCosts {
   double scalar_copy = 1.1;
 };
 
+/// What products of integers take beyond their arithmetic, in cycles, from timings on a Zen 3.
+struct IntegerCosts {
+  double crowding = 1.15;  ///< A step's time over its floor, since additions take the multipliers' turns.
+  double block = 70;  ///< To quantise one, apart from its vectors.
+  double vector = 4.5;
+  double scaled_sum = 4;  ///< To turn a vector of sums into floats.
+};
+
 /// An amount of each unit.
 using Work = std::array<double, unit_count>;
 

@@ -27,6 +27,13 @@ struct Machine {
     return multiply_adds * turns() / (core.fma_rate * static_cast<double>(isa.width));
   }
 
+  /// For one step of one sum, in a vector of the core's own width.
+  [[nodiscard]] double step_cycles(Format format) const {
+    if (!is_integer(format)) return 1 / core.fma_rate;
+    const IntegerKind& kind = isa.quantiser(format).kind;
+    return core.integers.crowding * std::max(kind.multiplies / core.fma_rate, kind.operations / core.integer_rate);
+  }
+
   [[nodiscard]] double cycles_of(const Work& work) const {
     double cycles = 0;
     for (std::size_t unit = 0; unit < unit_count; ++unit) cycles += work[unit] * core.costs[unit];

@@ -25,6 +25,7 @@ struct Microarchitecture {
   Index native_width = 16;  ///< Lanes in an arithmetic unit. A wider vector takes several turns.
   double fma_rate = 2;      ///< Vector multiply-adds.
   double fma_latency = 4;
+  double integer_rate = 4;  ///< Vector integer instructions of all kinds.
   double load_rate = 2;  ///< Vector loads and broadcasts.
   double store_rate = 1;
   /// Floats that a stream reads from the second cache level, the last one, and memory.
@@ -35,6 +36,7 @@ struct Microarchitecture {
   double least_share = 10000;  ///< The cycles of work that repay handing them to another thread.
   Work costs = fitted_costs();
   LongFftCosts long_fft{};
+  IntegerCosts integers{};
 };
 
 /// A row of the table below. Each also stands for the cores that are most like it.
@@ -55,18 +57,18 @@ enum class Core {
 constexpr Microarchitecture microarchitecture(Core core) {
   constexpr Microarchitecture table[] = {
       // clang-format off
-      //                lanes  FMA: rate, latency  loads, stores  bandwidths   usual caches
-      {"Zen 3",             8,    2, 4,            2, 1,          6, 4,   2,   caches_in_kib(32, 512, 32768)},
-      {"Zen 4",             8,    2, 4,            2, 1,          6, 4,   2,   caches_in_kib(32, 1024, 32768)},
+      //                lanes  FMA: rate, latency  integers  loads, stores  bandwidths   usual caches
+      {"Zen 3",             8,    2, 4,        4,        2, 1,          6, 4,   2,   caches_in_kib(32, 512, 32768)},
+      {"Zen 4",             8,    2, 4,        4,        2, 1,          6, 4,   2,   caches_in_kib(32, 1024, 32768)},
       {.caches = caches_in_kib(48, 1024, 32768)},  // Zen 5's figures are the struct's defaults.
-      {"Intel AVX2",        8,    2, 4,            2, 1,          6, 3,   1.5, caches_in_kib(32, 512, 12288)},
-      {"Intel AVX-512",    16,    2, 4,            2, 1,          8, 2,   1,   caches_in_kib(32, 1024, 32768)},
-      {"Neoverse N",        4,    2, 2,            2, 1,          4, 2.5, 1.5, caches_in_kib(64, 1024, 32768)},
-      {"Neoverse V",        4,    4, 2,            3, 2,          6, 3,   2,   caches_in_kib(64, 1024, 32768)},
-      {"Apple",             4,    4, 4,            3, 2,          6, 6,   4,   caches_in_kib(64, 1024, 4096)},
-      {"Cortex-A76",        4,    2, 2,            2, 1,          4, 2.5, 1,   caches_in_kib(32, 256, 2048)},
-      {"Cortex-A72",        4,    1, 4,            1, 0.5,        2, 2,   0.5, caches_in_kib(32, 256, 1024)},
-      {"unknown",           4,    1, 4,            1, 1,          4, 2,   1,   caches_in_kib(32, 512, 8192)},
+      {"Intel AVX2",        8,    2, 4,        3,        2, 1,          6, 3,   1.5, caches_in_kib(32, 512, 12288)},
+      {"Intel AVX-512",    16,    2, 4,        2,        2, 1,          8, 2,   1,   caches_in_kib(32, 1024, 32768)},
+      {"Neoverse N",        4,    2, 2,        2,        2, 1,          4, 2.5, 1.5, caches_in_kib(64, 1024, 32768)},
+      {"Neoverse V",        4,    4, 2,        4,        3, 2,          6, 3,   2,   caches_in_kib(64, 1024, 32768)},
+      {"Apple",             4,    4, 4,        4,        3, 2,          6, 6,   4,   caches_in_kib(64, 1024, 4096)},
+      {"Cortex-A76",        4,    2, 2,        2,        2, 1,          4, 2.5, 1,   caches_in_kib(32, 256, 2048)},
+      {"Cortex-A72",        4,    1, 4,        2,        1, 0.5,        2, 2,   0.5, caches_in_kib(32, 256, 1024)},
+      {"unknown",           4,    1, 4,        1,        1, 1,          4, 2,   1,   caches_in_kib(32, 512, 8192)},
       // clang-format on
   };
   return table[static_cast<int>(core)];
@@ -77,7 +79,10 @@ struct Processor {
   std::string name = "unknown processor";
   bool has_avx2 = false;
   bool has_avx512 = false;
-  bool has_fast_bf16 = false;
+  bool has_dot_product = false;  ///< Of integers: AVX-512's VNNI, or Arm's.
+  bool has_avx_vnni = false;
+  /// With one, as before Zen 3 and Skylake, integer products are no faster than fp32.
+  bool has_two_integer_multipliers = false;
   Microarchitecture core = microarchitecture(Core::Unknown);
   /// The smallest among the cores, so that a plan suits whichever runs it.
   Caches caches = core.caches;

@@ -21,6 +21,7 @@
 #endif
 #ifdef __linux__
 #include <fcntl.h>
+#include <sys/auxv.h>
 #include <unistd.h>
 
 #include "stemk/kernels/platform/sysfs.hpp"
@@ -80,7 +81,7 @@ STEMK_COLD inline Processor this_processor() {
     std::size_t size = sizeof value;
     return sysctlbyname(key, &value, &size, nullptr, 0) == 0;
   };
-  Processor processor{.core = microarchitecture(Core::Apple)};
+  Processor processor{.has_dot_product = true, .core = microarchitecture(Core::Apple)};
   if (char brand[128] = {}; ask("machdep.cpu.brand_string", brand)) processor.name = brand;
   processor.caches = apple_caches([&](const std::string& key) {
     Index value = 0;  // Some have 32 bits, and fill its low half.
@@ -93,6 +94,9 @@ STEMK_COLD inline Processor this_processor() {
 #endif
 #ifdef __linux__
   read_sysfs(read_cpu_file, processor);
+#endif
+#if defined(__linux__) && defined(STEMK_AARCH64)
+  processor.has_dot_product = (getauxval(AT_HWCAP) >> 20 & 1) != 0;  // HWCAP_ASIMDDP
 #endif
   return processor;
 }

@@ -58,17 +58,20 @@ Processor x86_processor(const Cpuid& cpuid, const SavedState& saved_state) {
   const CpuidResult identity = ask(1, 0);
   const CpuidResult features = ask(7, 0);
   Processor processor;
-  constexpr std::uint32_t fma_xsave_avx = 1U << 12 | 1U << 27 | 1U << 28;
-  if ((identity[2] & fma_xsave_avx) == fma_xsave_avx) {
+  constexpr std::uint32_t fma_xsave_avx_f16c = 1U << 12 | 1U << 27 | 1U << 28 | 1U << 29;
+  if ((identity[2] & fma_xsave_avx_f16c) == fma_xsave_avx_f16c) {
     const std::uint32_t state = saved_state();
     processor.has_avx2 = (features[1] >> 5 & 1) != 0 && (state & 0x06) == 0x06;
-    constexpr std::uint32_t bmi2_avx512f = 1U << 8 | 1U << 16;
-    processor.has_avx512 = processor.has_avx2 && (features[1] & bmi2_avx512f) == bmi2_avx512f &&
+    constexpr std::uint32_t bmi2_avx512f_bw = 1U << 8 | 1U << 16 | 1U << 30;
+    processor.has_avx512 = processor.has_avx2 && (features[1] & bmi2_avx512f_bw) == bmi2_avx512f_bw &&
                            (state & 0xe0) == 0xe0;
   }
   const bool amd_topology = extended_leaves >= 0x8000001d && (ask(0x80000001, 0)[2] >> 22 & 1) != 0;
-  // Intel's bf16 dot products in vectors are no faster than its multiply-adds.
-  processor.has_fast_bf16 = amd_topology && processor.has_avx512 && (ask(7, 1)[0] >> 5 & 1) != 0;
+  processor.has_dot_product = processor.has_avx512 && (features[2] >> 11 & 1) != 0;
+  processor.has_avx_vnni = processor.has_avx2 && (ask(7, 1)[0] >> 4 & 1) != 0;
+  // Zen 3 brought VAES, and Skylake CLFLUSHOPT.
+  processor.has_two_integer_multipliers =
+      (amd_topology ? features[2] >> 9 & 1 : features[1] >> 23 & 1) != 0;
 
   processor.core = microarchitecture(x86_core(basic[1], identity[0], processor.has_avx512));
   // CPUID describes only the core that runs it, which is no guide if the others differ.

@@ -5,7 +5,7 @@
 
 #include "stemk/kernels/simd/target.hpp"
 
-#define STEMK_AVX2_FEATURES "avx2,fma"
+#define STEMK_AVX2_FEATURES "avx2,fma,f16c"
 
 STEMK_TARGET_BEGIN(STEMK_AVX2_FEATURES)
 namespace stemk::inline STEMK_ABI::cpu::avx2 {
@@ -42,6 +42,13 @@ STEMK_INLINE Vec splat_pair(const float* p) {
 STEMK_INLINE Vec load(const float* p) { return {_mm256_loadu_ps(p)}; }
 STEMK_INLINE Vec load(const float* p, Span s) { return {_mm256_maskload_ps(p, s.lanes)}; }
 STEMK_INLINE Vec load(const float* p, Mask m) { return load(p, lanes_of((1U << m.count) - 1)); }
+STEMK_INLINE Vec load_fp16(const void* p) {
+  return {_mm256_cvtph_ps(_mm_loadu_si128(static_cast<const __m128i*>(p)))};
+}
+STEMK_INLINE Vec load_bf16(const void* p) {
+  const __m256i wide = _mm256_cvtepu16_epi32(_mm_loadu_si128(static_cast<const __m128i*>(p)));
+  return {_mm256_castsi256_ps(_mm256_slli_epi32(wide, 16))};
+}
 STEMK_INLINE void store(float* p, Vec a) { _mm256_storeu_ps(p, a.v); }
 // In pieces, because the masked store instruction is microcoded on AMD.
 STEMK_INLINE void store(float* p, Vec a, Mask m) {

@@ -1,4 +1,4 @@
-// Sixteen lanes of AVX-512F. generic.hpp documents the interface.
+// Sixteen lanes of AVX-512. generic.hpp documents the interface.
 #pragma once
 
 #include <immintrin.h>
@@ -7,7 +7,7 @@
 
 #include "stemk/kernels/simd/target.hpp"
 
-#define STEMK_AVX512_FEATURES "avx512f,avx2,fma,bmi2"
+#define STEMK_AVX512_FEATURES "avx512f,avx512bw,avx2,fma,f16c,bmi2"
 
 STEMK_TARGET_BEGIN(STEMK_AVX512_FEATURES)
 namespace stemk::inline STEMK_ABI::cpu::avx512 {
@@ -50,6 +50,14 @@ STEMK_INLINE Vec load_in_loop(const float* p, Mask m) {
   return a;
 }
 #endif
+STEMK_INLINE Vec load_fp16(const void* p) {
+  return {_mm512_maskz_cvtph_ps(all, _mm256_loadu_si256(static_cast<const __m256i*>(p)))};
+}
+STEMK_INLINE Vec load_bf16(const void* p) {
+  const __m256i halves = _mm256_loadu_si256(static_cast<const __m256i*>(p));
+  return {_mm512_castsi512_ps(
+      _mm512_maskz_slli_epi32(all, _mm512_maskz_cvtepu16_epi32(all, halves), 16))};
+}
 STEMK_INLINE void store(float* p, Vec a) { _mm512_storeu_ps(p, a.v); }
 STEMK_INLINE void store(float* p, Vec a, Mask m) { _mm512_mask_storeu_ps(p, m, a.v); }
 
@@ -142,32 +150,6 @@ STEMK_INLINE void swap_lanes(Vec& a, Vec& b) {
     b.v = _mm512_mask_movehdup_ps(y, 0x5555, x);
   }
 }
-
-#if defined(__GNUC__) || defined(__clang__)
-#define STEMK_HAS_BF16 1
-// AVX512_BF16, as assembly, so that the other kernels need no second compilation for it.
-
-/// `c` plus the two products of the bf16 halves of each lane.
-STEMK_INLINE Vec dot_bf16(Vec a, Vec b, Vec c) {
-  asm("vdpbf16ps {%2, %1, %0|%0, %1, %2}" : "+v"(c.v) : "v"(a.v), "v"(b.v));
-  return c;
-}
-/// Truncates the values nearest the largest float, which would round up to infinity in bf16.
-STEMK_INLINE Vec kept_finite(Vec a) {
-  const __m512i bits = _mm512_castps_si512(a.v);
-  const __m512i top = _mm512_set1_epi32(0x7f7f0000);
-  const Mask is_top = _mm512_cmpeq_epi32_mask(_mm512_and_si512(bits, top), top);
-  return {
-      _mm512_castsi512_ps(_mm512_mask_and_epi32(bits, is_top, bits, _mm512_set1_epi32(-0x10000)))};
-}
-/// The values of `a` and then of `b`, rounded to bf16.
-STEMK_INLINE Vec to_bf16(Vec a, Vec b) {
-  a = kept_finite(a);
-  b = kept_finite(b);
-  asm("vcvtne2ps2bf16 {%0, %1, %0|%0, %1, %0}" : "+v"(a.v) : "v"(b.v));
-  return a;
-}
-#endif
 
 }
 STEMK_TARGET_END

@@ -1,10 +1,10 @@
 // Includes the file that STEMK_FOR_EACH_ISA names once for each instruction set that is built,
-// inside that set's namespace and compiled for it.
+// inside that set's namespace and compiled for it. STEMK_SKIP_GENERIC leaves out the portable one.
 
 #include "stemk/kernels/simd/target.hpp"
 
 // NOLINTBEGIN(readability-duplicate-include)
-#if STEMK_BUILDS(generic)
+#if STEMK_BUILDS(generic) && !defined(STEMK_SKIP_GENERIC)
 #include "stemk/kernels/simd/generic.hpp"
 namespace stemk::inline STEMK_ABI::cpu::generic {
 #include STEMK_FOR_EACH_ISA
@@ -12,7 +12,7 @@ namespace stemk::inline STEMK_ABI::cpu::generic {
 #endif
 
 #if STEMK_BUILDS(avx2)
-#include "stemk/kernels/simd/avx2.hpp"
+#include "stemk/kernels/simd/integers/avx2.hpp"
 STEMK_TARGET_BEGIN(STEMK_AVX2_FEATURES)
 namespace stemk::inline STEMK_ABI::cpu::avx2 {
 #include STEMK_FOR_EACH_ISA
@@ -21,7 +21,7 @@ STEMK_TARGET_END
 #endif
 
 #if STEMK_BUILDS(avx512)
-#include "stemk/kernels/simd/avx512.hpp"
+#include "stemk/kernels/simd/integers/avx512.hpp"
 STEMK_TARGET_BEGIN(STEMK_AVX512_FEATURES)
 namespace stemk::inline STEMK_ABI::cpu::avx512 {
 #include STEMK_FOR_EACH_ISA
@@ -30,7 +30,7 @@ STEMK_TARGET_END
 #endif
 
 #if STEMK_BUILDS(neon)
-#include "stemk/kernels/simd/neon.hpp"
+#include "stemk/kernels/simd/integers/neon.hpp"
 namespace stemk::inline STEMK_ABI::cpu::neon {
 #include STEMK_FOR_EACH_ISA
 }
@@ -38,3 +38,4 @@ namespace stemk::inline STEMK_ABI::cpu::neon {
 // NOLINTEND(readability-duplicate-include)
 
 #undef STEMK_FOR_EACH_ISA
+#undef STEMK_SKIP_GENERIC

@@ -47,6 +47,13 @@ STEMK_INLINE Vec load(const float* p, Mask m) {
   if (m.count > 2) a = vld1q_lane_f32(p + 2, a, 2);
   return {a};
 }
+STEMK_INLINE Vec load_fp16(const void* p) {
+  return {vcvt_f32_f16(vreinterpret_f16_u8(vld1_u8(static_cast<const std::uint8_t*>(p))))};
+}
+STEMK_INLINE Vec load_bf16(const void* p) {
+  const uint16x4_t halves = vreinterpret_u16_u8(vld1_u8(static_cast<const std::uint8_t*>(p)));
+  return {vreinterpretq_f32_u32(vshll_n_u16(halves, 16))};
+}
 STEMK_INLINE void store(float* p, Vec a) { vst1q_f32(p, a.v); }
 STEMK_INLINE void store(float* p, Vec a, Mask m) {
   if (m.count == width) return store(p, a);

@@ -4,36 +4,46 @@
 
 #include <vector>
 
+#include "stemk/core/half.hpp"
 #include "stemk/kernels/cpu/conv/direct_tiling.hpp"
 #include "stemk/kernels/cpu/conv/phases.hpp"
+#include "stemk/kernels/cpu/conv/weight_signs.hpp"
 
 namespace stemk::inline STEMK_ABI::cpu {
 
 class Direct final : public Method {
  public:
-  static Tiling tile(Lanes lanes, const Geometry& geometry, const Machine& machine, int threads) {
+  static Tiling tile(Lanes lanes, Format format, const Geometry& geometry, const Machine& machine, int threads) {
     return lanes == Lanes::Positions ? tile_positions(geometry, machine, threads)
-                                     : tile_channels(geometry, machine, threads);
+                                     : tile_channels(format, geometry, machine, threads);
   }
 
   Direct(Lanes lanes, Tiling chosen, const Geometry& geometry, const LayerWeights& constants,
          const Machine& machine)
       : isa_(machine.isa),
         locate_(geometry, chosen),
-        format_(direct_format(lanes, geometry, isa_)),
+        format_(chosen.format),
         inputs_(geometry.problem.in_per_group()),
-        depth_(ceil_div(inputs_, format_ == Format::Fp32 ? 1 : 2)) {
+        depth_(steps_for(inputs_, format_, isa_)),
+        staged_{chosen.input.channel, chosen.input.pitches(), false} {
     const LayerProblem& problem = geometry.problem;
     name = lanes == Lanes::Positions ? "direct along positions" : "direct along channels";
-    if (format_ == Format::Bf16Pairs) name += " in bf16";
+    name += describe(format_);
     tiling = std::move(chosen);
     density = real(depth_ * geometry.taps());
-    takes_addend = geometry.reduction() <= tiling.sum_block;
-    reads_in_place_ = lanes == Lanes::Channels
-                          ? format_ != Format::Bf16Pairs
-                          : reads_positions_in_place(geometry, tiling, machine);
+    takes_addend = (is_integer(format_) ? depth_ * geometry.taps() / geometry.phase_count
+                                        : geometry.reduction()) <= tiling.sum_block;
+    reads_in_place_ =
+        lanes == Lanes::Channels || reads_positions_in_place(geometry, tiling, machine);
     if (lanes == Lanes::Channels)
       work_size = 2 * volume(tiling.tile) * Index{sizeof(Index) / sizeof(float)};
+    if (is_integer(format_)) {
+      blocks_ = {isa_.quantiser(format_), inputs_};
+      reads_in_place_ = geometry.taps() == 1;
+      integers_ = round_up(work_size + 1, line_floats);
+      work_size = integers_ + tiling.input.size;
+      far_integers_ = volume(tiling.tile) * depth_ > machine.caches.second / 4;
+    }
 
     const WeightReader weights{geometry, constants};
     sets_ = phase_sets(geometry, weights, problem.groups == 1);
@@ -55,16 +65,12 @@ class Direct final : public Method {
   bool bind(Tile& tile) const override {
     tile.lines = bind_product(tile, parts_[0], tile.product);
     tile.is_one_product = volume(tile.lines) == 1 && !needs_row_tables(tile);
-    return needs_row_tables(tile) || format_ == Format::Bf16Pairs;
+    return needs_row_tables(tile) || is_integer(format_);
   }
 
-  void prepare(const Task& task, Slice /*slice*/) const override {
+  void prepare(const Task& task, Slice slice) const override {
     if (needs_row_tables(*task.tile)) list_rows(*task.tile, task.work);
-    if (format_ != Format::Bf16Pairs) return;
-    // The staged tile is converted where it lies, so that every offset into it still holds.
-    const Index pitch = tiling.input.windows[x_axis].band_pitch;
-    isa_.bf16.pair_columns({tiling.input.size / pitch, inputs_}, {task.input, pitch},
-                           {const_cast<float*>(task.input), pitch});
+    if (is_integer(format_)) task.work[integers_ - 1] = quantise_input(task, slice.count) ? 1 : 0;
   }
 
   bool compute(const Task& task) const override {
@@ -76,6 +82,8 @@ class Direct final : public Method {
       } else {
         multiply_lines(task, *part);
       }
+      if (is_integer(format_) && task.work[integers_ - 1] == 0) [[unlikely]]
+        add_non_finite(task, *part);
     }
     return true;
   }
@@ -119,12 +127,16 @@ class Direct final : public Method {
           std::min(widest, widest % isa_.rows == 0 || widest > most_tile_rows ? isa_.rows : widest);
     } else if (format_ == Format::Fp32Pairs) {
       panel_ = std::min(isa_.width, round_up(widest, isa_.width / 2));
+    } else if (is_integer(format_)) {
+      panel_ = isa_.quantiser(format_).panel();
+    } else if (is_half(format_)) {
+      panel_ = isa_.panel;
     } else {
       // Panels of three vectors, where four would leave a thin one over.
       const Index vectors = ceil_div(widest, isa_.width);
       panel_ = even_piece(vectors, isa_.panel / isa_.width) * isa_.width;
     }
-    step_size_ = panel_ * (format_ == Format::Fp32Pairs ? 2 : 1);
+    step_size_ = format_ == Format::Fp32Pairs ? 2 * panel_ : is_half(format_) ? panel_ / 2 : panel_;
     Index size = 0;
     for (Part& part : parts_) {
       part.bias = size;
@@ -152,7 +164,7 @@ class Direct final : public Method {
     std::optional<Index> spacing;
     if (inputs_ == 1 && inputs.size() > 1) {
       spacing = inputs[1] - inputs[0];
-    } else if (tiling.lanes == Lanes::Channels && format_ != Format::Bf16Pairs &&
+    } else if (tiling.lanes == Lanes::Channels && !is_integer(format_) &&
                geometry.reduction() <= tiling.sum_block) {
       spacing = inputs_;
     } else if (tiling.unfolds && geometry.reduction() <= tiling.sum_block) {
@@ -166,28 +178,83 @@ class Direct final : public Method {
   void pack(const Part& part, const ChannelBlock& block, const WeightReader& weights) {
     const PhaseSet& set = sets_[part.set];
     const Index taps = std::ssize(set.offsets);
-    const Index each = step_size_ / panel_;  // A filter's floats in one step.
-    std::vector<float> values(to_size(inputs_));
+    if (is_integer(format_)) signs_.emplace_back(taps * inputs_, part.filters);
+    std::vector<float> values(to_size(inputs_ + depth_));
     for (Index phase = 0; phase < set.count; ++phase) {
       for (Index channel = 0; channel < part.channels; ++channel) {
         const Index filter = phase * tiling.block + channel;
         const Index out = block.first + part.channel + channel;
         packed_.data()[part.bias + filter] = weights.bias(out);
-        float* to = packed_.data() + part.weights + filter / panel_ * panel_size(part.set) +
-                    filter % panel_ * each;
-        for (Index tap = 0; tap < taps; ++tap) {
+        float* panel = packed_.data() + part.weights + filter / panel_ * panel_size(part.set);
+        for (Index tap = 0; tap < taps; ++tap, panel += depth_ * step_size_) {
           const float* from = weights.filter(out) + set.weights[to_size(phase * taps + tap)];
           for (Index in = 0; in < inputs_; ++in)
             values[to_size(in)] = from[in * weights.channel_stride()];
-          if (format_ == Format::Bf16Pairs)
-            isa_.bf16.pair_columns({1, inputs_}, {values.data(), 0}, {values.data(), 0});
-          for (Index step = 0; step < depth_; ++step, to += step_size_) {
-            to[0] = values[to_size(step * each)];
-            to[each - 1] = values[to_size(step * each + each - 1)];
-          }
+          for (Index in = 0; in < inputs_ && is_integer(format_); ++in)
+            signs_.back().keep(tap * inputs_ + in, filter, values[to_size(in)]);
+          pack_tap(values.data(), panel, filter % panel_);
         }
       }
     }
+  }
+
+  /// Writes one filter's weights to its lane. `values` has room after them for a word each step.
+  void pack_tap(float* values, float* panel, Index lane) const {
+    if (is_integer(format_)) {
+      static_cast<void>(blocks_.quantise(Side::Right, 1, {values, 0}, {values + inputs_, 0}));
+      values += inputs_;
+    }
+    for (Index step = 0; step < depth_; ++step, panel += step_size_) {
+      if (is_half(format_)) {
+        const std::uint16_t bits = format_ == Format::Fp16 ? truncated<Float16>(values[step]).bits
+                                                           : truncated<BFloat16>(values[step]).bits;
+        std::memcpy(reinterpret_cast<char*>(panel) + 2 * lane, &bits, 2);
+      } else if (format_ == Format::Fp32Pairs) {
+        std::copy_n(values + 2 * step, 2, panel + 2 * lane);
+      } else {
+        panel[lane] = values[step];
+      }
+    }
+  }
+
+  /// Where the products read a tile's input. Its integers lie as a staged tile would.
+  [[nodiscard]] const Patch& operand(const Tile& tile) const {
+    return is_integer(format_) ? staged_ : tile.input;
+  }
+
+  /// Returns false if any of it is not finite.
+  [[nodiscard]] bool quantise_input(const Task& task, Index channels) const {
+    const Tile& tile = *task.tile;
+    const Index pitch = tiling.input.windows[x_axis].band_pitch;
+    Coord lines = tile.input.in_place ? tile.extent : Coord{1, 1, 1, 1};
+    const Index rows = tile.input.in_place ? std::exchange(lines[x_axis], 1)
+                                           : (tiling.input.span(tile.extent) - 1) / pitch + 1;
+    bool is_finite = true;
+    Coord line{};
+    do {
+      for (Index first = 0; first < channels; first += inputs_) {
+        is_finite &= blocks_.quantise(
+            Side::Left, rows,
+            {task.input + offset_of(line, tile.input.pitch) + first,
+             tile.input.in_place ? tile.input.pitch[x_axis] : pitch},
+            {task.work + integers_ + offset_of(line, staged_.pitch) + first, pitch});
+      }
+    } while (next_place(line, lines));
+    return is_finite;
+  }
+
+  /// Adds what the integers left out.
+  STEMK_COLD void add_non_finite(const Task& task, const Part& part) const {
+    const Tile& tile = *task.tile;
+    const WeightSigns& signs = signs_[to_size(&part - parts_.data())];
+    const std::vector<Tap>& taps = taps_[2 * part.set + (tile.input.in_place ? 1 : 0)].taps;
+    Coord place{};
+    do {
+      const float* input = task.input + part.input + offset_of(place, tile.input.pitch);
+      float* const sums = task.output + part.output + offset_of(place, tile.output.pitch);
+      for (Index tap = 0; tap < std::ssize(taps); ++tap)
+        signs.add_non_finite(input + taps[to_size(tap)].a, inputs_, tap * inputs_, sums);
+    } while (next_place(place, tile.extent));
   }
 
   [[nodiscard]] bool needs_row_tables(const Tile& tile) const {
@@ -196,9 +263,9 @@ class Direct final : public Method {
   }
 
   /// Lists each position's offset in the input, and then each one's in the output.
-  static void list_rows(const Tile& tile, float* work) {
+  void list_rows(const Tile& tile, float* work) const {
     const Index rows = volume(tile.extent);
-    const Coord input_pitch = tile.input.pitch;  // Copies, which the table cannot alias.
+    const Coord input_pitch = operand(tile).pitch;  // Copies, which the table cannot alias.
     const Coord output_pitch = tile.output.pitch;
     auto* table = new (work) Index[to_size(2 * rows)];
     Coord lines = tile.extent;
@@ -217,7 +284,8 @@ class Direct final : public Method {
   /// Returns the box of positions that each need a product of their own.
   Coord bind_product(const Tile& tile, const Part& part, BoundProduct& bound) const {
     Coord lines{1, 1, 1, 1};
-    const TapList& list = taps_[2 * part.set + (tile.input.in_place ? 1 : 0)];
+    const Patch& input = operand(tile);
+    const TapList& list = taps_[2 * part.set + (input.in_place ? 1 : 0)];
     const Index channels_a_step = format_ == Format::Fp32Pairs ? 2 : 1;
     const Index input_step =
         list.run > 1 && inputs_ == 1 ? list.step : tile.input.channel * channels_a_step;
@@ -225,6 +293,7 @@ class Direct final : public Method {
               .taps = list.taps.data(),
               .tap_count = std::ssize(list.taps),
               .sum_block = tiling.sum_block,
+              .block = is_integer(format_) ? blocks_.block_words() : 1,
               .addend_row = tile.addend_pitch.value_or(0),
               .format = format_,
               .fetch_c = tile.output_lead > 0,
@@ -250,9 +319,9 @@ class Direct final : public Method {
       p.b_step = step_size_;
       p.panel = panel_;
       p.b_panel = panel_size(part.set);
-      p.fetch_a = tile.prefetches && tile.input.in_place && inputs_ > 1;
+      p.fetch_a = far_integers_ || (tile.prefetches && input.in_place && inputs_ > 1);
       p.rows = volume(tile.extent);
-      const std::optional<Index> a_row = tile.input.even_spacing(tile.extent);
+      const std::optional<Index> a_row = input.even_spacing(tile.extent);
       const std::optional<Index> c_row = tile.output.even_spacing(tile.extent);
       if (a_row && c_row) {
         std::tie(p.a_row, p.c_row) = std::pair{*a_row, *c_row};
@@ -260,7 +329,7 @@ class Direct final : public Method {
         // Listing each position would take a good part of the time of such short sums.
         lines = tile.extent;
         p.rows = std::exchange(lines[x_axis], 1);
-        std::tie(p.a_row, p.c_row) = std::pair{tile.input.pitch[x_axis], tile.output.pitch[x_axis]};
+        std::tie(p.a_row, p.c_row) = std::pair{input.pitch[x_axis], tile.output.pitch[x_axis]};
       }
     }
     bound.bind(isa_, p);
@@ -272,7 +341,7 @@ class Direct final : public Method {
     const Tile& tile = *task.tile;
     const float* const weights = packed_.data() + part.weights;
     const float* const bias = packed_.data() + part.bias;
-    const float* const input = task.input + part.input * tile.input.channel;
+    const float* const input = (is_integer(format_) ? task.work + integers_ : task.input) + part.input * tile.input.channel;
     float* const output = task.output + part.output * tile.output.channel;
     const bool along_channels = tiling.lanes == Lanes::Channels;
     const float* const addend =
@@ -297,7 +366,7 @@ class Direct final : public Method {
     Coord line{};
     do {
       Operands x = first;
-      (along_channels ? x.a : x.b) += offset_of(line, tile.input.pitch);
+      (along_channels ? x.a : x.b) += offset_of(line, operand(tile).pitch);
       x.c += offset_of(line, tile.output.pitch);
       if (x.addend != nullptr)
         x.addend +=
@@ -313,6 +382,7 @@ class Direct final : public Method {
   Index depth_;          // Steps in a tap.
   Index panel_ = 0;      // Filters in a panel of packed weights.
   Index step_size_ = 0;  // Their floats in one step.
+  Patch staged_;
   bool reads_in_place_ = false;
   std::vector<PhaseSet> sets_;
   std::vector<Part> parts_;
@@ -320,6 +390,12 @@ class Direct final : public Method {
   std::vector<TapList> taps_;                    // For each set: staged, and then in place.
   std::vector<std::vector<Index>> filter_rows_;  // For each set, where filters are rows.
   FloatBuffer packed_;
+
+  // For the integer formats.
+  Blocks blocks_;
+  Index integers_ = 0;  // The input's, in the work area. The float before tells if it was finite.
+  bool far_integers_ = false;  // They do not stay in the cache beside the weights.
+  std::vector<WeightSigns> signs_;  // For each part.
 };
 
 }

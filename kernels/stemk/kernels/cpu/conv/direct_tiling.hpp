@@ -12,12 +12,10 @@ inline double lane_waste(const Isa& isa, Index lanes) {
   return (real(lanes - lanes % isa.panel) + real(rest) * narrow_tile) / real(lanes);
 }
 
-inline Format direct_format(Lanes lanes, const Geometry& geometry, const Isa& isa) {
+/// The best format for fp32 weights.
+inline Format plain_format(Lanes lanes, const Geometry& geometry, const Isa& isa) {
   const LayerProblem& problem = geometry.problem;
   if (lanes == Lanes::Positions) return Format::Fp32;
-  if (problem.precision == Precision::reduced && isa.kernels.has(Format::Bf16Pairs) &&
-      problem.groups == 1 && problem.in_channels() >= 16)
-    return Format::Bf16Pairs;
   const Index filters = problem.out_per_group();
   const bool is_narrow = filters <= isa.width * 3 / 2;
   return is_narrow && isa.kernels.has(Format::Fp32Pairs) && geometry.phase_count == 1 &&
@@ -25,6 +23,12 @@ inline Format direct_format(Lanes lanes, const Geometry& geometry, const Isa& is
                  volume(geometry.planned) >= 32
              ? Format::Fp32Pairs
              : Format::Fp32;
+}
+
+/// The steps of a product for so many input channels.
+inline Index steps_for(Index channels, Format format, const Isa& isa) {
+  return is_integer(format) ? Blocks{isa.quantiser(format), channels}.words()
+                            : channels / (format == Format::Fp32Pairs ? 2 : 1);
 }
 
 /// Short lines leave lanes empty, and thin ones cost more to begin than to compute.
@@ -104,18 +108,25 @@ inline Tiling tile_positions(const Geometry& geometry, const Machine& machine, i
                      isa);
 }
 
-inline Tiling tile_channels(const Geometry& geometry, const Machine& machine, int threads) {
+inline Tiling tile_channels(Format format, const Geometry& geometry, const Machine& machine,
+ int threads) {
   const LayerProblem& problem = geometry.problem;
   const Isa& isa = machine.isa;
   const Index cache = machine.caches.second;
   TileRules rules{Lanes::Channels};
   rules.multiple = problem.out_per_group() < isa.panel ? most_tile_rows : isa.rows;
   const Index phases = geometry.phase_count;
-  const Index reduction = std::clamp<Index>(
-      geometry.reduction() /
-          (direct_format(Lanes::Channels, geometry, isa) == Format::Bf16Pairs ? 2 : 1),
-      64, depth_block);
-  const Index granule = isa.panel / std::gcd(isa.panel, problem.groups == 1 ? phases : 1);
+  rules.format = format;
+  Index steps = geometry.reduction();
+  Index panel = isa.panel;
+  if (is_integer(format)) {
+    steps /= isa.quantiser(format).kind.values;
+    panel = isa.quantiser(format).panel();
+    rules.multiple = isa.quantiser(format).kind.rows;
+    rules.sum_block = Quantiser::most_words;
+  }
+  const Index reduction = std::clamp<Index>(steps, 64, depth_block);
+  const Index granule = panel / std::gcd(panel, problem.groups == 1 ? phases : 1);
   const Index most = std::max(granule, cache / 2 / reduction / phases);
   const Index widest = std::min(most, problem.out_channels);
   const Index inputs = ceil_div(widest, problem.out_per_group()) * problem.in_per_group();

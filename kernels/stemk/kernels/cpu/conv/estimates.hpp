@@ -26,20 +26,20 @@ class Estimate {
         transposes_(!has_lanes(input_)) {}
 
   STEMK_COLD Work direct() {
-    const Format format = direct_format(tiling_.lanes, geometry_, isa_);
+    const Format format = tiling_.format;
     const Index channels = std::min(block_, problem_.out_per_group());
     const Index phases = problem_.groups == 1 ? geometry_.phase_count : 1;
     const double parts =
         real(problem_.out_channels * geometry_.phase_count) / real(channels * phases);
-    const Index depth = ceil_div(problem_.in_per_group(), format == Format::Fp32 ? 1 : 2);
+    const Index depth = steps_for(problem_.in_per_group(), format, isa_);
     const Index taps = ceil_div(geometry_.taps(), geometry_.phase_count);
     // Taps along x are one run where they continue each other's channels.
     const Axis& x = geometry_.axes[x_axis];
-    const bool joins = along_channels_ ? depth == 1 || (problem_.groups == 1 && x.dilation == 1 &&
+    const bool joins = is_integer(format) ? false : along_channels_ ? depth == 1 || (problem_.groups == 1 && x.dilation == 1 &&
                                                         geometry_.reduction() <= tiling_.sum_block)
                                        : depth == 1 && x.step() == 1;
     const bool stages =
-        transposes_ || (!along_channels_ &&
+        transposes_ || (is_integer(format) && geometry_.taps() > 1) || (!along_channels_ &&
                         (x.step() > 1 || !reads_positions_in_place(geometry_, tiling_, machine_)));
     const bool in_place = add_copies(stages, false) > 0.5;
     const Coord input = in_place ? input_.stride : tiling_.input.pitches();
@@ -65,10 +65,15 @@ class Estimate {
         p.rows = std::exchange(p.lanes, line);
       } else if (format == Format::Fp32Pairs) {
         p.panel = isa_.width;
+      } else if (is_integer(format)) {
+        add_integer_work(p, extent, count, parts);
+      } else if (is_half(format)) {
+        p.panel = isa_.panel;
       }
       add_products(p, count * parts);
     });
-    add_traffic(real(geometry_.weights()),
+    const double weight_size = is_integer(format) ? real(depth) / real(problem_.in_per_group()) : is_half(format) ? 0.5 : 1;
+    add_traffic(real(geometry_.weights()) * weight_size,
                 along_channels_ ? far_weights_cycles : cold_weights_cycles);
     return work_;
   }
@@ -177,6 +182,21 @@ class Estimate {
     } while (next_place(kind, kinds));
   }
 
+  /// What a tile's integers cost beyond the steps of its `parts` products, whose panel it sets.
+  STEMK_COLD void add_integer_work(Product& p, const Coord& extent, double count, double parts) {
+    const Quantiser& quantiser = isa_.quantiser(p.format);
+    p.panel = quantiser.panel();
+    const double blocks = real(Blocks{quantiser, problem_.in_per_group()}.count());
+    double rows = count * real(problem_.groups);
+    for (std::size_t a = 0; a < axis_count; ++a)
+      rows *= real(tiling_.input.windows[a].elements(extent[a]));
+    const IntegerCosts& costs = machine_.core.integers;
+    const double sums = count * parts * real(p.rows * p.tap_count * ceil_div(p.lanes, isa_.width));
+    work_[kernel_cycles] +=
+        rows * (blocks * costs.block + real(ceil_div(problem_.in_per_group(), isa_.width)) * turns_ * costs.vector) +
+        sums * blocks * turns_ * costs.scaled_sum;
+  }
+
   STEMK_COLD void add_products(const Product& p, double count) {
     const Microarchitecture& core = machine_.core;
     const double steps = real(p.depth * p.tap_count);
@@ -193,7 +213,7 @@ class Estimate {
       const double vectors = kernel.vectors * turns_;
       const double sums = kernel.rows * vectors;
       const double cycles = std::max(
-          {sums / core.fma_rate, (kernel.rows + vectors) / core.load_rate, core.fma_latency});
+          {sums * machine_.step_cycles(p.format), (kernel.rows + vectors) / core.load_rate, core.fma_latency});
       work_[kernel_cycles] += tiles * steps * cycles;
       // Only a thin strip is slowed by how its lanes are loaded.
       const double loads = tiles * steps * vectors / kernel.rows;

@@ -22,6 +22,7 @@ struct Candidate {
   Family family;
   Lanes lanes;
   Index sum_block;
+  Format format = Format::Fp32;
   Schemes schemes{};
   Framing framing{};
   Work work{};
@@ -30,7 +31,8 @@ struct Candidate {
 
   /// Lower is better.
   [[nodiscard]] double score() const {
-    return cycles * (family == Family::Fast || family == Family::OverlapSave ? least_gain : 1);
+    const bool is_plain = family <= Family::Depthwise && format <= Format::Fp32Pairs;
+    return is_plain ? cycles : cycles * least_gain;
   }
 
   /// A larger error is worth only a clear gain, and so is much more memory.
@@ -48,9 +50,9 @@ STEMK_COLD inline std::optional<Tiling> tiling_of(const Candidate& candidate,
                       ? OverlapSave::tile(candidate.framing, geometry, machine, threads)
                   : candidate.family == Family::Depthwise
                       ? Depthwise::tile(candidate.lanes, geometry, machine, threads)
-                      : Direct::tile(candidate.lanes, geometry, machine, threads);
+                      : Direct::tile(candidate.lanes, candidate.format, geometry, machine, threads);
   tiling = balanced(std::move(tiling), geometry, machine.isa, threads);
-  tiling.sum_block = std::min(tiling.sum_block, candidate.sum_block);
+  if (!is_integer(candidate.format)) tiling.sum_block = std::min(tiling.sum_block, candidate.sum_block);
   const Index limit =
       (Index{4} << 20) + geometry.weights() * (candidate.family == Family::Direct ? 512 : 1);
   if (std::max(tiling.input.size, tiling.output.size) > limit) return {};
@@ -69,6 +71,20 @@ inline bool can_tile(const Geometry& geometry, const WeightStatistics& weights) 
          (weights.finite || problem.operation == Operation::Linear) &&
          geometry.phase_count <= modest / 256 + geometry.weights() &&
          std::all_of(geometry.axes.begin(), geometry.axes.end(), is_near);
+}
+
+/// Whether a narrow format keeps a layer's precision, and has a chance to pay.
+inline bool allows(Format format, const Geometry& geometry, const WeightStatistics& weights,
+                   const Machine& machine) {
+  const LayerProblem& problem = geometry.problem;
+  if (!machine.isa.kernels.has(format)) return false;
+  if (is_half(format)) {
+    return (format == Format::Fp16 ? weights.fit_fp16 : weights.fit_bf16) &&
+           geometry.weights() > machine.caches.second;
+  }
+  const Index inputs = problem.in_per_group();
+  return problem.precision >= (format == Format::Int16 ? Precision::reduced : Precision::int8) &&
+         !weights.near_overflow && steps_for(inputs, format, machine.isa) < inputs;
 }
 
 /// The algorithms that can do a layer within its precision, best first. It may leave out those that
@@ -94,9 +110,13 @@ STEMK_COLD inline std::vector<Candidate> candidates(const Geometry& geometry,
   if (!can_tile(geometry, weights)) return all;
   const Index direct_block = direct_sum_block(geometry, weights);
   for (const Lanes lanes : {Lanes::Positions, Lanes::Channels}) {
-    add({Family::Direct, lanes, direct_block});
+    add({Family::Direct, lanes, direct_block, plain_format(lanes, geometry, machine.isa)});
     if (Depthwise::suits(lanes, geometry, direct_block))
       add({Family::Depthwise, lanes, direct_block});
+  }
+  for (const Format format : {Format::Fp16, Format::Bf16, Format::Int16, Format::Int8}) {
+    if (allows(format, geometry, weights, machine))
+      add({Family::Direct, Lanes::Channels, direct_block, format});
   }
   if (geometry.problem.precision == Precision::exact) return all;
   if (const Framing framing = Framing::best(geometry, machine);

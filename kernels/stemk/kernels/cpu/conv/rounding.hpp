@@ -6,6 +6,7 @@
 // sum grows with every term, and its error remains when another tap cancels it.
 #pragma once
 
+#include "stemk/core/half.hpp"
 #include "stemk/kernels/cpu/conv/schemes.hpp"
 #include "stemk/kernels/platform/machine.hpp"
 
@@ -21,6 +22,8 @@ struct WeightStatistics {
   /// Some filter is all but constant, as in a mean or a fixed transform. Equal terms all round the
   /// same way, so their errors add up and do not average out.
   bool constant = false;
+  bool fit_fp16 = true;  ///< Whether that type holds each of them exactly.
+  bool fit_bf16 = true;
   double filter_gain = 0;
   double tap_gain = 0;  ///< With each tap's channels summed and squared by themselves.
 
@@ -40,6 +43,8 @@ struct WeightStatistics {
         for (Index in = 0; in < channels; ++in) {
           const float weight = from[in * stride];
           largest = std::max(largest, magnitude_bits(weight));
+          fit_fp16 = fit_fp16 && fits_in<Float16>(weight);
+          fit_bf16 = fit_bf16 && fits_in<BFloat16>(weight);
           sum += weight;
           energy += double{weight} * weight;
         }

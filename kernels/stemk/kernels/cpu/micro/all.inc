@@ -37,6 +37,5 @@ inline Isa table(const char* name, std::size_t index) {
           .add = map<Adder>,
           .multiply = map<Multiplier>,
           .multiply_add = map<MultiplyAdder>,
-          .activation = activation_kernel,
-          .bf16 = {}};
+          .activation = activation_kernel};
 }

@@ -7,6 +7,7 @@
 #include "stemk/core/finite.hpp"
 #include "stemk/core/thin_sum.hpp"
 #include "stemk/kernels/cpu/micro/product.hpp"
+#include "stemk/kernels/cpu/micro/quantiser.hpp"
 #include "stemk/kernels/simd/target.hpp"
 
 namespace stemk::inline STEMK_ABI::cpu {
@@ -97,21 +98,6 @@ struct SpectralProduct {
   float bias;
 };
 
-/// Rows of contiguous values, or of one value that is repeated along each.
-template <class T>
-struct Plane {
-  T* data;
-  Index pitch;
-  bool repeats = false;
-
-  [[nodiscard]] Plane<const float> read_only() const { return {data, pitch, repeats}; }
-};
-
-struct Extent {
-  Index rows;
-  Index length;
-};
-
 /// `to = f(a, b, c)`, value by value. `a` does not repeat, and `to` may be any of the three.
 struct Pass {
   Extent extent;
@@ -155,14 +141,6 @@ struct Recurrence {
   Index end_unit;
 };
 
-/// Conversions to `Format::Bf16Pairs`, where the first of two values is in the low half.
-struct Bf16Conversions {
-  /// Joins neighbours along each row. An odd length ends with a zero.
-  void (*pair_columns)(Extent, Plane<const float> from, Plane<float> to);
-  /// Joins neighbouring rows of whole vectors, in place. An odd count ends with zeros.
-  void (*pair_rows)(Extent, Plane<float>);
-};
-
 /// The kernels of one instruction set that layers use. `STEMK_KERNEL` finds the others.
 struct Isa {
   const char* name;
@@ -190,7 +168,13 @@ struct Isa {
   /// A gate reads its second half from `b`, and parameters for each channel are `b` and `c`.
   PassKernel (*activation)(Activation::Kind);
 
-  Bf16Conversions bf16;  ///< Null where `kernels` has no such format.
+  // Empty where `kernels` has no such format.
+  Quantiser int16{};
+  Quantiser int8{};
+
+  [[nodiscard]] const Quantiser& quantiser(Format format) const {
+    return format == Format::Int16 ? int16 : int8;
+  }
 
   /// Whether a step of the usual register tile reads no more than one cache line's worth of lanes.
   [[nodiscard]] bool is_narrow() const { return panel <= line_floats; }

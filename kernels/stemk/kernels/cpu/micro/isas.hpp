@@ -1,7 +1,9 @@
 // Compiles the vector code for each instruction set of the target, and finds those that can run.
 #pragma once
 
+#include <cmath>
 #include <cstdint>
+#include <cstring>
 #include <vector>
 
 #include "stemk/kernels/cpu/micro/fourier_points.hpp"
@@ -11,14 +13,9 @@
 
 #define STEMK_FOR_EACH_ISA "stemk/kernels/cpu/micro/all.inc"
 #include "stemk/kernels/simd/for_each_isa.inc"
-
-#ifdef STEMK_HAS_BF16
-STEMK_TARGET_BEGIN(STEMK_AVX512_FEATURES)
-namespace stemk::inline STEMK_ABI::cpu::avx512 {
-#include "stemk/kernels/cpu/micro/bf16.inc"
-}
-STEMK_TARGET_END
-#endif
+#define STEMK_FOR_EACH_ISA "stemk/kernels/cpu/micro/narrow.inc"
+#define STEMK_SKIP_GENERIC
+#include "stemk/kernels/simd/for_each_isa.inc"  // NOLINT(readability-duplicate-include)
 
 /// A function of the vector code, for `isa`. Unlike those in the `Isa` table, it is compiled only
 /// into programs that use it.
@@ -40,15 +37,34 @@ inline std::vector<Isa> runnable_isas([[maybe_unused]] const Processor& processo
 #endif
 #if STEMK_BUILDS(neon)
   isas.push_back(neon::table("neon", isas.size()));
+  neon::add_halves(isas.back().kernels);
+  if (processor.has_dot_product) neon::add_integers<neon::Int8Dot>(isas.back());
 #endif
 #if STEMK_BUILDS(avx2)
-  if (processor.has_avx2) isas.push_back(avx2::table("avx2", isas.size()));
+  if (processor.has_avx2) {
+    Isa& isa = isas.emplace_back(avx2::table("avx2", isas.size()));
+    avx2::add_halves(isa.kernels);
+    if (processor.has_avx_vnni) {
+      avx2::add_integers<avx2::Int16Vnni>(isa);
+      avx2::add_integers<avx2::Int8Vnni>(isa);
+    } else if (processor.has_two_integer_multipliers) {
+      avx2::add_integers<avx2::Int16Winograd>(isa);
+      avx2::add_integers<avx2::Int8Dot>(isa);
+    }
+  }
 #endif
 #if STEMK_BUILDS(avx512)
-  if (processor.has_avx512) isas.push_back(avx512::table("avx512", isas.size()));
-#endif
-#ifdef STEMK_HAS_BF16
-  if (processor.has_fast_bf16) avx512::add_bf16(isas.back());
+  if (processor.has_avx512) {
+    Isa& isa = isas.emplace_back(avx512::table("avx512", isas.size()));
+    avx512::add_halves(isa.kernels);
+    if (processor.has_dot_product) {
+      // Winograd's inner product pays where there are adders beside the multipliers.
+      processor.core.integer_rate >= 2 * processor.core.fma_rate
+          ? avx512::add_integers<avx512::Int16Winograd>(isa)
+          : avx512::add_integers<avx512::Int16Vnni>(isa);
+      avx512::add_integers<avx512::Int8Vnni>(isa);
+    }
+  }
 #endif
   return isas;
 }

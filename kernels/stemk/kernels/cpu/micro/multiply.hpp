@@ -44,8 +44,9 @@ class Cover {
     Index b_first = 0;
     const auto add_columns = [&](Index tile_vectors, Index tiles) {
       const Index end = std::min(p.lanes, lane + (tiles * tile_vectors << shift));
-      const Index b_tile =
-          packed ? ceil_div(tile_vectors << shift, p.panel) * p.b_panel : tile_vectors << shift;
+      const Index b_tile = packed && tile_vectors << shift >= p.panel
+                               ? (tile_vectors << shift) / p.panel * p.b_panel
+                               : (tile_vectors << shift) / (is_half(p.format) ? 2 : 1);
       add_strips(isa.kernels, p.format, tile_vectors,
                  {nullptr, row, end_row, lane, end, b_first, b_tile,
                   std::min(end - lane, tile_vectors << shift)});
@@ -74,7 +75,8 @@ class Cover {
       if (whole > (halves ? 1 : 0)) add_columns(most, whole - (halves ? 1 : 0));
       if (halves) add_columns((vectors + 1) / 2, 1);
     }
-    if (vectors > 0) add_columns(vectors, 1);
+    // A format need not have every width.
+    while (vectors > 0) add_columns(isa.kernels.tallest(p.format, vectors).rows > 0 ? vectors : 1, 1);
   }
 
   /// Tile sizes are powers of two, 3 or 6, so this needs no slow division.
@@ -165,8 +167,8 @@ class BoundProduct {
     if (product_.tap_count * product_.depth <= product_.sum_block)
       return run_block(isa, product_, x, ahead);
     KernelProduct block = product_;
-    const Index steps = even_piece(product_.depth, product_.sum_block);
-    const Index taps = product_.sum_block / steps;
+    const Index steps = even_piece(product_.depth, product_.sum_block, product_.block);
+    const Index taps = std::max<Index>(product_.sum_block / steps, 1);
     const float* const a = x.a;
     const float* const b = x.b;
     for (Index step = 0; step < product_.depth; step += steps) {
@@ -192,13 +194,14 @@ class BoundProduct {
     PrefetchQueue::Range ranges[most_ranges];
     // A slab has enough rows to repay its planning, and few enough for the next slab's to wait in
     // the cache.
-    Index height = isa.rows;
+    const Index strip = is_integer(p.format) ? isa.quantiser(p.format).kind.rows : isa.rows;
+    Index height = strip;
     while (height < p.rows && (!p.fetch_a || height * p.lanes * steps < isa.width * 32768) &&
            height * p.lanes * steps < isa.width * 131072)
       height *= 2;
     Cover slab;
     for (Index row = 0, end = 0; row < p.rows; row = end) {
-      end = p.rows - row < height + isa.rows ? p.rows : row + height;
+      end = p.rows - row < height + strip ? p.rows : row + height;
       PrefetchQueue queue{ranges, ranges};
       Index segments = 0;
       if (p.fetch_a)
@@ -211,7 +214,7 @@ class BoundProduct {
       if (!whole) slab.make(isa, p, row, end);
       if (segments > 0 && steps > 0) {
         const Index panel = end - row > 2 || p.panel > 0 ? isa.panel : 2 * isa.panel;
-        const Index height_of_tile = p.lanes < isa.panel ? most_tile_rows : isa.rows;
+        const Index height_of_tile = p.lanes < isa.panel ? most_tile_rows : strip;
         const Index runs =
             p.tap_count * ceil_div(end - row, height_of_tile) * ceil_div(p.lanes, panel);
         const Index each = ceil_div(segments, runs);

@@ -19,8 +19,23 @@ enum class Format : std::uint8_t {
   /// Two neighbouring floats of `a`, and two floats for each lane of `b`. It fills the vectors of a
   /// product with few lanes.
   Fp32Pairs,
-  Bf16Pairs,  ///< Each float of `a` and `b` holds two bf16 values.
+  /// Floats of `a`, and 16-bit floats of `b`, which is packed. Its strides still count floats.
+  Fp16,
+  Bf16,
+  /// A word of integers, or of a block's header: see quantiser.hpp.
+  Int16,
+  Int8,
 };
+constexpr int format_count = static_cast<int>(Format::Int8) + 1;
+
+/// For the name of an algorithm.
+constexpr const char* describe(Format format) {
+  constexpr const char* names[] = {"", "", " on fp16 weights", " on bf16 weights", " in int16", " in int8"};
+  return names[static_cast<int>(format)];
+}
+
+constexpr bool is_half(Format format) { return format == Format::Fp16 || format == Format::Bf16; }
+constexpr bool is_integer(Format format) { return format >= Format::Int16; }
 
 /// Where one run of a reduction begins in each operand. A convolution has one for each tap of its
 /// kernel, which is all that tells it from a matrix product.
@@ -44,6 +59,7 @@ struct Product {
   Index tap_count = 1;
   /// The most steps that are summed by themselves and then added to `c`. Fewer round less.
   Index sum_block = depth_block;
+  Index block = 1;  ///< The steps in a block of integers, which are never parted.
 
   Index a_row = 0;
   Index a_step = 1;
@@ -154,9 +170,9 @@ class KernelTable {
   [[nodiscard]] const MicroKernel* end() const { return begin() + count_; }
 
  private:
-  MicroKernel kernels_[56];  // The first stands for none.
+  MicroKernel kernels_[72];  // The first stands for none.
   std::uint8_t count_ = 0;
-  std::uint8_t tallest_[3][most_vectors + 1][most_tile_rows + 1] = {};
+  std::uint8_t tallest_[format_count][most_vectors + 1][most_tile_rows + 1] = {};
 };
 
 }

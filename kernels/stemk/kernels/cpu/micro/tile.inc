@@ -55,17 +55,12 @@ STEMK_INLINE Index prefetch_due(PrefetchQueue& queue) {
   return queue.interval;
 }
 
-/// The arithmetic of each `Format`.
-struct Fp32 {
-  static constexpr Format format = Format::Fp32;
-  STEMK_INLINE static Vec broadcast(const float* a) { return splat(*a); }
-  STEMK_INLINE static Vec step(Vec a, Vec b, Vec sum) { return fma(a, b, sum); }
+template <Format Which>
+struct FormatIs {
+  static constexpr Format format = Which;
 };
-
-struct Fp32Pairs : Fp32 {
-  static constexpr Format format = Format::Fp32Pairs;
-  STEMK_INLINE static Vec broadcast(const float* a) { return splat_pair(a); }
-};
+using Fp32 = FormatIs<Format::Fp32>;
+using Fp32Pairs = FormatIs<Format::Fp32Pairs>;
 
 /// A micro-kernel's arguments, and how far it has come. A tile has no registers to spare for these,
 /// or for what the compiler would work out from them before the loops, so they are volatile.
@@ -104,6 +99,7 @@ struct RegisterTile {
   static constexpr bool wide = Vectors > panel_vectors;
   static constexpr bool prefetches = Vectors >= (panel_vectors > 2 ? 3 : 2);
   static constexpr int parts = paired && Vectors > 1 ? Vectors / 2 : Vectors;  // Of a row of `c`.
+  static constexpr int b_density = is_half(Kind::format) ? 2 : 1;  // Its values in one float.
 
   static constexpr Index lanes = Index{Vectors} * width / (paired ? 2 : 1);
 
@@ -116,7 +112,8 @@ struct RegisterTile {
     return v < Vectors - 1 || masked || paired ? Index{v} * width : last;
   }
   [[nodiscard]] STEMK_INLINE Index in_b(int v) const {
-    return wide ? v / panel_vectors * b_panel + Index{v} % panel_vectors * width : lane(v);
+    return wide ? v / panel_vectors * b_panel + Index{v} % panel_vectors * width / b_density
+                : lane(v);
   }
   [[nodiscard]] STEMK_INLINE Vec load_lanes(const float* row, int v) const {
     return load(row + lane(v), parts == 1, mask);
@@ -161,18 +158,22 @@ struct RegisterTile {
       if constexpr (prefetches) {
         STEMK_UNROLL
         for (int v = 0; v < Vectors; v += line_floats / width)
-          STEMK_PREFETCH(ahead, wide ? in_b(v) : Index{v} * width, 3);
+          STEMK_PREFETCH(ahead, wide ? in_b(v) : Index{v} * width / b_density, 3);
         ahead = moved(ahead, p->ahead_step);
       }
       Vec right[Vectors];
-      STEMK_UNROLL
-      for (int v = 0; v < Vectors; ++v)
-        right[v] = masked && !paired ? load_in_loop(b, mask) : load(b + in_b(v));
+      if constexpr (is_half(Kind::format)) {
+        widen(*this, p->format, b, right);
+      } else {
+        STEMK_UNROLL
+        for (int v = 0; v < Vectors; ++v)
+          right[v] = masked && !paired ? load_in_loop(b, mask) : load(b + in_b(v));
+      }
       STEMK_UNROLL
       for (int r = 0; r < Rows; ++r) {
-        const Vec left = Kind::broadcast(a[r] + in_a);
+        const Vec left = paired ? splat_pair(a[r] + in_a) : splat(a[r][in_a]);
         STEMK_UNROLL
-        for (int v = 0; v < Vectors; ++v) sum[r][v] = Kind::step(left, right[v], sum[r][v]);
+        for (int v = 0; v < Vectors; ++v) sum[r][v] = fma(left, right[v], sum[r][v]);
       }
       in_a += p->a_step;
       b += p->b_step;
@@ -243,7 +244,11 @@ struct RegisterTile {
     start(x, row, at.lane);
     const float* a[Rows];
     find_rows(a, x.a, row, p.a_row, x.a_rows);
-    reduce(at, p.taps, a);
+    if constexpr (is_integer(Kind::format)) {
+      reduce_blocks(*this, at, a);
+    } else {
+      reduce(at, p.taps, a);
+    }
   }
 
   STEMK_INLINE void finish(const KernelProduct& p, const Operands& x, Index row, Index first) {

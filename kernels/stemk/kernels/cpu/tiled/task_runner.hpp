@@ -222,7 +222,7 @@ class TaskRunner {
           work * real(channels));
     };
     const bool by_strip = tiling().by_strip();
-    if (by_strip && tile.input.in_place && problem.taps() == 1) {
+    if (by_strip && tile.input.in_place && problem.taps() == 1 && !is_integer(tiling().format)) {
       ahead_->input.clear();
     } else if (problem.groups > 1) {
       aim_input(last, block.count);

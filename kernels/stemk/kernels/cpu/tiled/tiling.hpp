@@ -34,6 +34,7 @@ struct TileRules {
   bool whole_vectors = false;       ///< Lanes are read and written in whole vectors.
   Index input_slice = index_limit;  ///< The most input channels that are staged at a time.
   Index sum_block = depth_block;    ///< As in `Product`.
+  Format format = Format::Fp32;
 
   /// Products walk through the caller's memory in order, and fetch it for themselves.
   [[nodiscard]] bool by_strip() const { return lanes == Lanes::Channels && !whole_vectors; }

@@ -1,0 +1,34 @@
+// What the portable code must know of an instruction set's integer dot product.
+#pragma once
+
+#include "stemk/kernels/simd/target.hpp"
+
+namespace stemk::inline STEMK_ABI::cpu {
+
+struct IntegerKind {
+  enum Steps {
+    Single,     ///< Each by itself.
+    ShortSums,  ///< Two at a time, whose products are first added in 16 bits.
+    Winograd,   ///< Two by Winograd's inner product, and then one by itself.
+  };
+
+  int values = 0;  ///< In a word: 2 or 4.
+  // The register tile.
+  int rows = 6;
+  int vectors = 2;
+  Steps steps = Single;
+  bool unsigned_left = true;  ///< Whether the left operand's bytes are.
+  // The vector instructions for one step of one sum: those that multiply, and all.
+  double multiplies = 1;
+  double operations = 1;
+};
+
+}
+
+// As assembly, so that no other kernel needs a second compilation for processors with VNNI.
+#if defined(__GNUC__) || defined(__clang__)
+#define STEMK_VNNI(mnemonic, registers, intrinsic, sum, a, b) \
+  asm(mnemonic " {%2, %1, %0|%0, %1, %2}" : "+" registers(sum) : registers(a), registers(b))
+#else
+#define STEMK_VNNI(mnemonic, registers, intrinsic, sum, a, b) sum = intrinsic(sum, a, b)
+#endif
