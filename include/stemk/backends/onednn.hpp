@@ -81,8 +81,8 @@ class Library {
 class Step {
  public:
   template <class Primitive, class... Arguments>
-  static std::unique_ptr<Step> make(Library& library, const Desc& input,
-                                    const Desc& output, const Arguments&... arguments) {
+  static std::unique_ptr<Step> make(Library& library, const Desc& input, const Desc& output,
+                                    const Arguments&... arguments) {
     library.trim_cache();
     const dnnl::engine& engine = library.engine();
     dnnl::primitive_attr attributes;
@@ -238,8 +238,7 @@ class Layer final : public LayerKernel {
   [[nodiscard]] std::unique_ptr<Step> product(Index rows, const Shape& weights) const {
     const Desc x = desc({rows, weights[0]});
     const Desc y = desc({rows, weights[1]});
-    return Step::make<dnnl::matmul>(library_, x, y, x, any(weights),
-                                    bias({1, weights[1]}), y);
+    return Step::make<dnnl::matmul>(library_, x, y, x, any(weights), bias({1, weights[1]}), y);
   }
 
   /// `[groups, out, in, kernel...]`, without the first axis if there is one group.
@@ -276,12 +275,12 @@ class Layer final : public LayerKernel {
       const Desc b = bias({problem_.out_channels});
       if (problem_.transposed()) {
         return Step::make<dnnl::deconvolution_forward>(
-            library_, x, y, inference, dnnl::algorithm::deconvolution_direct,
-            source, any(weights), b, result, strides, gaps, begin, end);
+            library_, x, y, inference, dnnl::algorithm::deconvolution_direct, source, any(weights),
+            b, result, strides, gaps, begin, end);
       }
       return Step::make<dnnl::convolution_forward>(
-          library_, x, y, inference, dnnl::algorithm::convolution_direct,
-          source, any(weights), b, result, strides, gaps, begin, end);
+          library_, x, y, inference, dnnl::algorithm::convolution_direct, source, any(weights), b,
+          result, strides, gaps, begin, end);
     };
     std::unique_ptr<Step> step = with_layouts(reorders.input ? any(input.shape()) : x,
                                               reorders.output ? any(output.shape()) : y);
@@ -348,16 +347,13 @@ class OneDnnBackend {
     const auto make = [&] {
       const onednn::Desc a = onednn::desc(call.a.layout());
       const onednn::Desc c = onednn::desc(call.c.layout());
-      return onednn::Step::make<dnnl::matmul>(library_, a, c, a,
-                                              onednn::desc(call.b.layout()), c);
+      return onednn::Step::make<dnnl::matmul>(library_, a, c, a, onednn::desc(call.b.layout()), c);
     };
     library_.enter([&] {
-      products_.with({call.a.layout(), call.b.layout()}, make,
-                     [&](onednn::Step& step) {
-                       step.borrow(DNNL_ARG_WEIGHTS, call.b.data());
-                       step.run(call.a.data(), call.c.data(),
-                                scratch.claim(step.scratch_size()).data());
-                     });
+      products_.with({call.a.layout(), call.b.layout()}, make, [&](onednn::Step& step) {
+        step.borrow(DNNL_ARG_WEIGHTS, call.b.data());
+        step.run(call.a.data(), call.c.data(), scratch.claim(step.scratch_size()).data());
+      });
     });
   }
 

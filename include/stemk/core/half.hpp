@@ -40,9 +40,9 @@ constexpr Half truncated(float value) {
   const auto bits = std::bit_cast<std::uint32_t>(value);
   if constexpr (std::is_same_v<Half, BFloat16>) return {static_cast<std::uint16_t>(bits >> 16)};
   const std::uint32_t size = bits & 0x7fffffffU;
-  const std::uint32_t narrow = size < 113U << 23
-                                   ? static_cast<std::uint32_t>(std::bit_cast<float>(size) * 0x1p24F)
-                                   : (size - (112U << 23)) >> 13;
+  const std::uint32_t narrow =
+      size < 113U << 23 ? static_cast<std::uint32_t>(std::bit_cast<float>(size) * 0x1p24F)
+                        : (size - (112U << 23)) >> 13;
   return {static_cast<std::uint16_t>((narrow & 0x7fffU) | (bits >> 16 & 0x8000U))};
 }
 

@@ -56,8 +56,7 @@ struct StreamSteps {
     }
     problem.padding = Padding::Rule::Amounts;
     // Winograd works in tiles of several dilations, which a short block would have to pay for.
-    if (inner_.dilation > 4 && windows[2 + time_] < 8 * window &&
-        layer.precision == Precision::fp32)
+    if (inner_.dilation > 4 && windows[2 + time_] < 8 * window)
       problem.precision = Precision::exact;
     problem.input = problem.dense(windows);
     problem.output = problem.dense(conv_output_shape(problem, windows));

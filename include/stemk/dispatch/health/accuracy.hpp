@@ -28,7 +28,9 @@ inline bool check_outputs(const View<float>& result, Coverage coverage, Index re
   // term. A probe's noise does not.
   const double rounding =
       5e-6 + (coverage == Coverage::Sample ? static_cast<double>(reduction) * 6e-8 : 0);
-  const double tolerance = rounding + (precision == Precision::int8 ? 1e-1 : precision == Precision::reduced ? 1e-2 : 0);
+  const double tolerance = rounding + (precision == Precision::int8      ? 1e-1
+                                       : precision == Precision::reduced ? 1e-2
+                                                                         : 0);
   const Index size = result.layout().elements();
   const Index count = coverage == Coverage::Sample ? std::min<Index>(size, 24) : size;
   bool proven = false;

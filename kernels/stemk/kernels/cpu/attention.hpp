@@ -39,10 +39,12 @@ class Attention {
     most_queries_ = std::min(call.queries, 2 * budget + strip_rows);
     allows_integers_ = call.precision >= Precision::reduced && isa_.int16;
     if (!allows_integers_) return;
-    const Index readers = std::min({call.queries, 2 * budget, call.window > 0 ? call.window : index_limit});
+    const Index readers =
+        std::min({call.queries, 2 * budget, call.window > 0 ? call.window : index_limit});
     scores_in_integers_ = IntegerProduct::pays(machine, readers, call.keys, call.depth);
     // Keys share the scale of their values, so one that is hidden would change the others' bits.
-    sums_in_integers_ = call.mask == nullptr && IntegerProduct::pays(machine, readers, call.channels, keys_);
+    sums_in_integers_ =
+        call.mask == nullptr && IntegerProduct::pays(machine, readers, call.channels, keys_);
   }
 
   void run(ScratchPool& pool, Workers& workers) const {
@@ -95,12 +97,12 @@ class Attention {
       return Matrix<float>{take(rows * spread_pitch(columns)), spread_pitch(columns), 1};
     };
     Work work{matrix(most_queries_, call_.depth),
-            matrix(strip_rows, most_keys_),
-            matrix(most_queries_, call_.channels),
-            take(most_queries_),
-            take(most_queries_),
-            take(most_keys_ * call_.depth),
-            take(most_keys_ * round_up(call_.channels, isa_.panel))};
+              matrix(strip_rows, most_keys_),
+              matrix(most_queries_, call_.channels),
+              take(most_queries_),
+              take(most_queries_),
+              take(most_keys_ * call_.depth),
+              take(most_keys_ * round_up(call_.channels, isa_.panel))};
     if (allows_integers_) {
       const IntegerProduct scores{isa_, call_.depth};
       const IntegerProduct sums{isa_, most_keys_};
@@ -165,9 +167,10 @@ class Attention {
     const float headroom =
         careful ? static_cast<float>(std::bit_ceil(static_cast<std::uint64_t>(call_.keys))) : 1;
 
-    const Quantised queries =
-        scores_in_integers_ ? IntegerProduct{isa_, call_.depth}.left({work.queries.data, work.queries.row, 1}, rows, work.query_words, work.staging)
-                            : Quantised{};
+    const Quantised queries = scores_in_integers_ ? IntegerProduct{isa_, call_.depth}.left(
+                                                        {work.queries.data, work.queries.row, 1},
+                                                        rows, work.query_words, work.staging)
+                                                  : Quantised{};
     // Whole panels of keys that lie before the window are skipped.
     const Index panel = scores_in_integers_ ? isa_.int16.panel() : isa_.panel;
 
@@ -255,8 +258,13 @@ class Attention {
       const IntegerProduct integers{isa_, call_.depth};
       if (block.key_integers.words == nullptr)
         block.key_integers = integers.right(block.keys, block.count, work.key_words, work.staging);
-      return integers.multiply({.rows = strip.rows, .lanes = strip.seen, .c_row = work.scores.row, .alpha = call_.scale, .beta = has_mask ? 1.0F : 0.0F},
-                               integers.from(queries, strip.row), integers.from(block.key_integers, strip.skip), scores);
+      return integers.multiply({.rows = strip.rows,
+                                .lanes = strip.seen,
+                                .c_row = work.scores.row,
+                                .alpha = call_.scale,
+                                .beta = has_mask ? 1.0F : 0.0F},
+                               integers.from(queries, strip.row),
+                               integers.from(block.key_integers, strip.skip), scores);
     }
     const bool by_dots = few_queries_ && block.keys.row == 1;
     Panels& keys = block.key_panels;
@@ -267,30 +275,39 @@ class Attention {
         product(strip.rows, strip.seen, call_.depth, work.queries.row, keys, work.scores.row);
     p.alpha = call_.scale;
     const Index to_key = by_dots ? keys.panel : keys.panel != 0 ? call_.depth : 1;
-    const Operands operands{work.queries.from(strip.row, 0).data, keys.data + strip.skip * to_key, scores, has_mask ? scores : nullptr};
+    const Operands operands{work.queries.from(strip.row, 0).data, keys.data + strip.skip * to_key,
+                            scores, has_mask ? scores : nullptr};
     by_dots ? STEMK_KERNEL(isa_, dot)(p, operands) : multiply(isa_, p, operands);
   }
 
   /// Adds the values of a block, times a strip's weights, to its sums.
   void add_values(const Strip& strip, Block& block, bool careful, const Work& work) const {
     float* const sums = work.sums.from(strip.row, 0).data;
-    if (sums_in_integers_ && length_of(strip, 0) == block.count && passed_by(strip, strip.rows - 1) == 0) {
+    if (sums_in_integers_ && length_of(strip, 0) == block.count &&
+        passed_by(strip, strip.rows - 1) == 0) {
       const IntegerProduct integers{isa_, block.count};
       if (block.value_integers.words == nullptr)
-        block.value_integers = integers.right(block.values, call_.channels, work.value_words, work.staging);
-      return integers.multiply({.rows = strip.rows, .lanes = call_.channels, .c_row = work.sums.row},
-                               integers.left({work.scores.data, work.scores.row, 1}, strip.rows, work.weight_words, work.staging),
-                               block.value_integers, sums);
+        block.value_integers =
+            integers.right(block.values, call_.channels, work.value_words, work.staging);
+      return integers.multiply(
+          {.rows = strip.rows, .lanes = call_.channels, .c_row = work.sums.row},
+          integers.left({work.scores.data, work.scores.row, 1}, strip.rows, work.weight_words,
+                        work.staging),
+          block.value_integers, sums);
     }
     Panels& values = block.value_panels;
     if (values.data == nullptr) {
-      values = panels_of(block.values, block.count, call_.channels, work.values, !few_queries_ || careful);
+      values = panels_of(block.values, block.count, call_.channels, work.values,
+                         !few_queries_ || careful);
       if (careful) block.set_aside = clear_non_finite(work.values, block.count);
     }
     for (Index i = 0; i < strip.rows && careful; ++i)
-      add_set_aside(strip, i, block.set_aside >> to_size(strip.skip), block.values.from(strip.skip, 0), work);
-    multiply(isa_, product(strip.rows, call_.channels, strip.seen, work.scores.row, values, work.sums.row),
-             {work.scores.data, values.data + strip.skip * values.step, sums, sums});
+      add_set_aside(strip, i, block.set_aside >> to_size(strip.skip),
+                    block.values.from(strip.skip, 0), work);
+    multiply(
+        isa_,
+        product(strip.rows, call_.channels, strip.seen, work.scores.row, values, work.sums.row),
+        {work.scores.data, values.data + strip.skip * values.step, sums, sums});
   }
 
   void hide_scores(const Strip& strip, Index i, const Work& work) const {

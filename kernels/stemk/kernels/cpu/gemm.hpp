@@ -36,7 +36,8 @@ class Gemm {
         !use_dot_ && k_ > 0 && !((b_.column == 1 || n_ == 1) && (b_is_near || m_ <= isa_.rows));
     pack_a_ = !a_has_steps && n_ > isa_.panel && magnitude(a_.column) * k_ > cache / 8;
     stage_c_ = c_.column != 1 && n_ > 1;
-    in_integers_ = call.options.precision >= Precision::reduced && IntegerProduct::pays(machine, m_, n_, k_);
+    in_integers_ =
+        call.options.precision >= Precision::reduced && IntegerProduct::pays(machine, m_, n_, k_);
     if (in_integers_) pack_a_ = pack_b_ = true;
     if (machine.threads > 1) {
       threads_ =
@@ -140,7 +141,8 @@ class Gemm {
     const bool streams_b = !use_dot_ && !pack_b_ && k_ * n_ > cache && n_ > 4 * isa_.panel;
     // With few rows, fetching `b` from memory takes as long as multiplying by it, so the two must
     // overlap.
-    fetch_b_ = pack_b_ && !in_integers_ && m_ <= 128 && k_ * n_ > cache && elements > machine.caches.last / 2;
+    fetch_b_ = pack_b_ && !in_integers_ && m_ <= 128 && k_ * n_ > cache &&
+               elements > machine.caches.last / 2;
 
     // The pieces and the depth affect the result's bits, so they must not depend on the threads.
     const Index output_tiles = batches_ * ceil_div(m_, 4 * isa_.rows) * ceil_div(n_, isa_.panel);
@@ -153,12 +155,16 @@ class Gemm {
                        piece_depth_,
                        streams_b ? 16 : std::min<Index>(fetch_b_ ? 128 : depth_block, cache / 256));
     // Rows are quantised again for each block of lanes, so those blocks are shallow and wide.
-    if (in_integers_) depth_ = even_piece(piece_depth_, Quantiser::longest_block, isa_.int16.granule());
+    if (in_integers_)
+      depth_ = even_piece(piece_depth_, Quantiser::longest_block, isa_.int16.granule());
     depth_ = std::min(depth_, k_);
     const Index panel = in_integers_ ? isa_.int16.panel() : isa_.panel;
-    const Index most_lanes =
-        streams_b ? cache / 64
-                  : cache / (fetch_b_ ? 4 : in_integers_ ? 1 : 2) / std::clamp<Index>(depth_, 32, depth_block);
+    const Index most_lanes = streams_b ? cache / 64
+                                       : cache /
+                                             (fetch_b_       ? 4
+                                              : in_integers_ ? 1
+                                                             : 2) /
+                                             std::clamp<Index>(depth_, 32, depth_block);
     lanes_ = even_piece(n_, most_lanes, panel);
     if ((pack_a_ && !in_integers_) || stage_c_) rows_ = even_piece(m_, 384, isa_.rows);
     const auto count = [&] {
@@ -305,8 +311,9 @@ class Gemm {
       const Index next = std::min(Index{integer_rows}, rows - row - p.rows);
       const bool fetches = far_ && next > 0 && a.column == 1;
       if (fetches) {
-        ahead.input.aim(MemoryBox{a.from(row + p.rows, 0).data}.repeat(p.depth, 1).repeat(next, a.row),
-                        real(p.rows * p.lanes * product.pitch()));
+        ahead.input.aim(
+            MemoryBox{a.from(row + p.rows, 0).data}.repeat(p.depth, 1).repeat(next, a.row),
+            real(p.rows * p.lanes * product.pitch()));
       }
       product.multiply(p, product.left(a.from(row, 0), p.rows, scratch, staging), right,
                        c.from(row, 0).data, fetches ? &ahead : nullptr);

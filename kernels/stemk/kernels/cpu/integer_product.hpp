@@ -100,7 +100,8 @@ class IntegerProduct {
          first += blocks_.block(), word += blocks_.block_words()) {
       const Index end = std::min(depth_, first + blocks_.block());
       for (Index lane = 0; lane < p.lanes; ++lane) {
-        const float lane_scale = b.words[lane / panel() * p.b_panel + word * panel() + lane % panel()];
+        const float lane_scale =
+            b.words[lane / panel() * p.b_panel + word * panel() + lane % panel()];
         for (Index row = 0; row < p.rows; ++row) {
           if (lane_scale >= 0 && a.words[row * words_ + word] >= 0) continue;
           float sum = 0;

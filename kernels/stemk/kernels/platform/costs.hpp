@@ -64,10 +64,11 @@ struct LongFftCosts {
 
 /// What products of integers take beyond their arithmetic, in cycles, from timings on a Zen 3.
 struct IntegerCosts {
-  double crowding = 1.15;  ///< A step's time over its floor, since additions take the multipliers' turns.
-  double block = 70;  ///< To quantise one, apart from its vectors.
-  double vector = 4.5;
-  double scaled_sum = 4;  ///< To turn a vector of sums into floats.
+  double crowding =
+      1.2;  ///< A step's time over its floor, since additions take the multipliers' turns.
+  double block = 100;  ///< To quantise one, apart from its vectors.
+  double vector = 6;
+  double scaled_sum = 3;  ///< To turn a vector of sums into floats.
 };
 
 /// An amount of each unit.

@@ -31,7 +31,8 @@ struct Machine {
   [[nodiscard]] double step_cycles(Format format) const {
     if (!is_integer(format)) return 1 / core.fma_rate;
     const IntegerKind& kind = isa.quantiser(format).kind;
-    return core.integers.crowding * std::max(kind.multiplies / core.fma_rate, kind.operations / core.integer_rate);
+    return core.integers.crowding *
+           std::max(kind.multiplies / core.fma_rate, kind.operations / core.integer_rate);
   }
 
   [[nodiscard]] double cycles_of(const Work& work) const {

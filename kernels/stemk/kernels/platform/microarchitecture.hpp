@@ -26,7 +26,7 @@ struct Microarchitecture {
   double fma_rate = 2;      ///< Vector multiply-adds.
   double fma_latency = 4;
   double integer_rate = 4;  ///< Vector integer instructions of all kinds.
-  double load_rate = 2;  ///< Vector loads and broadcasts.
+  double load_rate = 2;     ///< Vector loads and broadcasts.
   double store_rate = 1;
   /// Floats that a stream reads from the second cache level, the last one, and memory.
   double second_bandwidth = 8;

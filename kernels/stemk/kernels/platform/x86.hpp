@@ -63,7 +63,8 @@ Processor x86_processor(const Cpuid& cpuid, const SavedState& saved_state) {
     const std::uint32_t state = saved_state();
     processor.has_avx2 = (features[1] >> 5 & 1) != 0 && (state & 0x06) == 0x06;
     constexpr std::uint32_t bmi2_avx512f_bw = 1U << 8 | 1U << 16 | 1U << 30;
-    processor.has_avx512 = processor.has_avx2 && (features[1] & bmi2_avx512f_bw) == bmi2_avx512f_bw &&
+    processor.has_avx512 = processor.has_avx2 &&
+                           (features[1] & bmi2_avx512f_bw) == bmi2_avx512f_bw &&
                            (state & 0xe0) == 0xe0;
   }
   const bool amd_topology = extended_leaves >= 0x8000001d && (ask(0x80000001, 0)[2] >> 22 & 1) != 0;

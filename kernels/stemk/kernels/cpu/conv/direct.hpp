@@ -13,7 +13,8 @@ namespace stemk::inline STEMK_ABI::cpu {
 
 class Direct final : public Method {
  public:
-  static Tiling tile(Lanes lanes, Format format, const Geometry& geometry, const Machine& machine, int threads) {
+  static Tiling tile(Lanes lanes, Format format, const Geometry& geometry, const Machine& machine,
+                     int threads) {
     return lanes == Lanes::Positions ? tile_positions(geometry, machine, threads)
                                      : tile_channels(format, geometry, machine, threads);
   }
@@ -341,7 +342,8 @@ class Direct final : public Method {
     const Tile& tile = *task.tile;
     const float* const weights = packed_.data() + part.weights;
     const float* const bias = packed_.data() + part.bias;
-    const float* const input = (is_integer(format_) ? task.work + integers_ : task.input) + part.input * tile.input.channel;
+    const float* const input = (is_integer(format_) ? task.work + integers_ : task.input) +
+                               part.input * tile.input.channel;
     float* const output = task.output + part.output * tile.output.channel;
     const bool along_channels = tiling.lanes == Lanes::Channels;
     const float* const addend =
@@ -394,7 +396,7 @@ class Direct final : public Method {
   // For the integer formats.
   Blocks blocks_;
   Index integers_ = 0;  // The input's, in the work area. The float before tells if it was finite.
-  bool far_integers_ = false;  // They do not stay in the cache beside the weights.
+  bool far_integers_ = false;       // They do not stay in the cache beside the weights.
   std::vector<WeightSigns> signs_;  // For each part.
 };
 

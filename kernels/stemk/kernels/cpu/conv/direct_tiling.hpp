@@ -109,7 +109,7 @@ inline Tiling tile_positions(const Geometry& geometry, const Machine& machine, i
 }
 
 inline Tiling tile_channels(Format format, const Geometry& geometry, const Machine& machine,
- int threads) {
+                            int threads) {
   const LayerProblem& problem = geometry.problem;
   const Isa& isa = machine.isa;
   const Index cache = machine.caches.second;

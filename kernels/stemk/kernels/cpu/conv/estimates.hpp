@@ -35,12 +35,14 @@ class Estimate {
     const Index taps = ceil_div(geometry_.taps(), geometry_.phase_count);
     // Taps along x are one run where they continue each other's channels.
     const Axis& x = geometry_.axes[x_axis];
-    const bool joins = is_integer(format) ? false : along_channels_ ? depth == 1 || (problem_.groups == 1 && x.dilation == 1 &&
-                                                        geometry_.reduction() <= tiling_.sum_block)
-                                       : depth == 1 && x.step() == 1;
-    const bool stages =
-        transposes_ || (is_integer(format) && geometry_.taps() > 1) || (!along_channels_ &&
-                        (x.step() > 1 || !reads_positions_in_place(geometry_, tiling_, machine_)));
+    const bool joins = is_integer(format) ? false
+                       : along_channels_
+                           ? depth == 1 || (problem_.groups == 1 && x.dilation == 1 &&
+                                            geometry_.reduction() <= tiling_.sum_block)
+                           : depth == 1 && x.step() == 1;
+    const bool stages = transposes_ || (is_integer(format) && geometry_.taps() > 1) ||
+                        (!along_channels_ &&
+                         (x.step() > 1 || !reads_positions_in_place(geometry_, tiling_, machine_)));
     const bool in_place = add_copies(stages, false) > 0.5;
     const Coord input = in_place ? input_.stride : tiling_.input.pitches();
     const Coord output = writes_in_place() ? output_.stride : tiling_.output.pitches();
@@ -72,7 +74,9 @@ class Estimate {
       }
       add_products(p, count * parts);
     });
-    const double weight_size = is_integer(format) ? real(depth) / real(problem_.in_per_group()) : is_half(format) ? 0.5 : 1;
+    const double weight_size = is_integer(format) ? real(depth) / real(problem_.in_per_group())
+                               : is_half(format)  ? 0.5
+                                                  : 1;
     add_traffic(real(geometry_.weights()) * weight_size,
                 along_channels_ ? far_weights_cycles : cold_weights_cycles);
     return work_;
@@ -193,7 +197,8 @@ class Estimate {
     const IntegerCosts& costs = machine_.core.integers;
     const double sums = count * parts * real(p.rows * p.tap_count * ceil_div(p.lanes, isa_.width));
     work_[kernel_cycles] +=
-        rows * (blocks * costs.block + real(ceil_div(problem_.in_per_group(), isa_.width)) * turns_ * costs.vector) +
+        rows * (blocks * costs.block +
+                real(ceil_div(problem_.in_per_group(), isa_.width)) * turns_ * costs.vector) +
         sums * blocks * turns_ * costs.scaled_sum;
   }
 
@@ -212,8 +217,8 @@ class Estimate {
                                         ceil_div(area.end_lane - area.lane, lanes));
       const double vectors = kernel.vectors * turns_;
       const double sums = kernel.rows * vectors;
-      const double cycles = std::max(
-          {sums * machine_.step_cycles(p.format), (kernel.rows + vectors) / core.load_rate, core.fma_latency});
+      const double cycles = std::max({sums * machine_.step_cycles(p.format),
+                                      (kernel.rows + vectors) / core.load_rate, core.fma_latency});
       work_[kernel_cycles] += tiles * steps * cycles;
       // Only a thin strip is slowed by how its lanes are loaded.
       const double loads = tiles * steps * vectors / kernel.rows;

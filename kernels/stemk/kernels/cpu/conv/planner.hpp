@@ -52,7 +52,8 @@ STEMK_COLD inline std::optional<Tiling> tiling_of(const Candidate& candidate,
                       ? Depthwise::tile(candidate.lanes, geometry, machine, threads)
                       : Direct::tile(candidate.lanes, candidate.format, geometry, machine, threads);
   tiling = balanced(std::move(tiling), geometry, machine.isa, threads);
-  if (!is_integer(candidate.format)) tiling.sum_block = std::min(tiling.sum_block, candidate.sum_block);
+  if (!is_integer(candidate.format))
+    tiling.sum_block = std::min(tiling.sum_block, candidate.sum_block);
   const Index limit =
       (Index{4} << 20) + geometry.weights() * (candidate.family == Family::Direct ? 512 : 1);
   if (std::max(tiling.input.size, tiling.output.size) > limit) return {};

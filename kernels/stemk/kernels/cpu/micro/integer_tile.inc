@@ -24,10 +24,8 @@ struct IntegerSums {
     for (int r = 0; r < Rows; ++r) {
       STEMK_UNROLL
       for (int v = 0; v < Vectors; ++v) {
-        sum[r][v] = steps != IntegerKind::Winograd
-                        ? as_words(splat(0))
-                        : left(a[r] + in_a + BlockHeader::start) +
-                              as_words(load(b + BlockHeader::start * panel + tile.lane(v)));
+        sum[r][v] = left(a[r] + in_a + BlockHeader::start) +
+                    as_words(load(b + BlockHeader::start * panel + tile.lane(v)));
       }
     }
   }
@@ -83,16 +81,12 @@ struct IntegerSums {
   STEMK_INLINE void add_to(Tile& tile, RowPointers& a, Index in_a, const float* b) const {
     STEMK_UNROLL
     for (int v = 0; v < Vectors; ++v) {
-      const float* const lanes = b + tile.lane(v);
+      const Vec scales = load(b + BlockHeader::scale * panel + tile.lane(v));
       STEMK_UNROLL
       for (int r = 0; r < Rows; ++r) {
-        const float* const row = a[r] + in_a;
-        Vec x = to_floats(sum[r][v]);
-        x = fma(splat(row[BlockHeader::offset]), load(lanes + BlockHeader::sum * panel), x);
-        x = fma(splat(row[BlockHeader::sum]), load(lanes + BlockHeader::offset * panel), x);
         // In this order, no factor overflows or vanishes unless the result does.
-        x = pinned(x * load(lanes + BlockHeader::scale * panel));
-        tile.sum[r][v] = fma(x, splat(row[BlockHeader::scale]), tile.sum[r][v]);
+        tile.sum[r][v] = fma(pinned(to_floats(sum[r][v]) * scales),
+                             splat(a[r][in_a + BlockHeader::scale]), tile.sum[r][v]);
       }
     }
   }

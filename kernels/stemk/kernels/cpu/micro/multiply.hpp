@@ -76,7 +76,8 @@ class Cover {
       if (halves) add_columns((vectors + 1) / 2, 1);
     }
     // A format need not have every width.
-    while (vectors > 0) add_columns(isa.kernels.tallest(p.format, vectors).rows > 0 ? vectors : 1, 1);
+    while (vectors > 0)
+      add_columns(isa.kernels.tallest(p.format, vectors).rows > 0 ? vectors : 1, 1);
   }
 
   /// Tile sizes are powers of two, 3 or 6, so this needs no slow division.

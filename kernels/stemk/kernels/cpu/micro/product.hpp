@@ -30,7 +30,8 @@ constexpr int format_count = static_cast<int>(Format::Int8) + 1;
 
 /// For the name of an algorithm.
 constexpr const char* describe(Format format) {
-  constexpr const char* names[] = {"", "", " on fp16 weights", " on bf16 weights", " in int16", " in int8"};
+  constexpr const char* names[] = {"",          "",        " on fp16 weights", " on bf16 weights",
+                                   " in int16", " in int8"};
   return names[static_cast<int>(format)];
 }
 

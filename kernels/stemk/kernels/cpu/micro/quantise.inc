@@ -1,13 +1,4 @@
-// Rounds blocks of floats to integers. quantiser.hpp describes the result.
-
-/// Combines all lanes, and leaves the result in each.
-template <class Combine, int Lanes = width / 2>
-STEMK_INLINE Vec across_lanes(Vec a) {
-  Vec b = a;
-  swap_lanes<Lanes>(a, b);
-  if constexpr (Lanes > 1) return across_lanes<Combine, Lanes / 2>(Combine::of(a, b));
-  return Combine::of(a, b);
-}
+// Rounds blocks of floats to integers. quantiser.hpp describes the method.
 
 struct Greater {
   STEMK_INLINE static Vec of(Vec a, Vec b) { return max(a, b); }
@@ -19,143 +10,170 @@ struct PlusAsInts {
   STEMK_INLINE static Vec of(Vec a, Vec b) { return as_floats(as_words(a) + as_words(b)); }
 };
 
-STEMK_INLINE std::int32_t total_of(Ints a) {
+template <class Combine, int Lanes = width / 2>
+STEMK_INLINE float across_lanes(Vec a) {
+  Vec b = a;
+  swap_lanes<Lanes>(a, b);
+  if constexpr (Lanes > 1) return across_lanes<Combine, Lanes / 2>(Combine::of(a, b));
   float lanes[width];
-  store(lanes, across_lanes<PlusAsInts>(as_floats(a)));
-  return std::bit_cast<std::int32_t>(lanes[0]);
+  store(lanes, Combine::of(a, b));
+  return lanes[0];
 }
 
-/// The results for the lanes of two vectors, for the price of one.
-template <class Combine>
-STEMK_INLINE void combine_each(Vec a, Vec b, float& of_a, float& of_b) {
-  swap_lanes<width / 2>(a, b);
-  float lanes[width];
-  store(lanes, across_lanes<Combine, width / 4>(Combine::of(a, b)));
-  of_a = lanes[0];
-  of_b = lanes[width / 2];
+// Two Hadamard matrices of order 4, each of which doubles a norm. Neither undoes the other.
+
+STEMK_INLINE void butterflies(Vec (&x)[4]) {
+  const Vec sums[] = {x[0] + x[1], x[2] + x[3]};
+  const Vec differences[] = {x[0] - x[1], x[2] - x[3]};
+  x[0] = sums[0] + sums[1];
+  x[1] = sums[0] - sums[1];
+  x[2] = differences[0] + differences[1];
+  x[3] = differences[0] - differences[1];
 }
 
-/// What decides a block's scale. It takes whole pairs of vectors.
-struct Survey {
-  float above;  ///< How far the values reach on each side of zero.
-  float below;
-  float energy;
-  float sum;
-
-  STEMK_INLINE void take(const float* values, Index count) {
-    Vec2 highest = both(0);
-    Vec2 lowest = both(0);
-    Vec2 squares = both(0);
-    Vec2 sums = both(0);
-    for (Index i = 0; i < count; i += Index{2} * width) {
-      const Vec2 x = load_vec2(values + i);
-      highest = max(highest, x);
-      lowest = min(lowest, x);
-      squares = fma(x, x, squares);
-      sums = sums + x;
-    }
-    combine_each<Greater>(max(highest.low, highest.high), splat(0) - min(lowest.low, lowest.high),
-                          above, below);
-    combine_each<Plus>(squares.low + squares.high, sums.low + sums.high, energy, sum);
-  }
-
-  /// The reach of the sums of four values that `IntegerKind::ShortSums` adds in 16 bits, where
-  /// those of one sign count.
-  STEMK_NOINLINE void take_fours(const float* values, Index count) {
-    above = 0;
-    for (Index i = 0; i < count; i += Index{2} * width) {
-      for (const float* x = values + i; x != values + i + width; x += 2) {
-        float by_sign[2] = {};
-        for (const float value : {x[0], x[1], x[width], x[width + 1]})
-          by_sign[value < 0 ? 1 : 0] += value;
-        above = std::max({above, by_sign[0], -by_sign[1]});
-      }
-    }
-    below = above;
-  }
-};
+STEMK_INLINE void reflect(Vec (&x)[4]) {
+  const Vec sum = (x[0] + x[1]) + (x[2] + x[3]);
+  STEMK_UNROLL
+  for (Vec& value : x) value = fma(value, splat(-2), sum);
+}
 
 /// One block on its way to integers.
 template <int Values>
 class RoundedBlock {
  public:
-  /// Chooses the scale, and returns the block's words. `from` must last until `write`.
-  STEMK_INLINE Index measure(const Rounding& rounding, const float* from, Index count, float* to) {
-    from_ = from;
-    to_ = to;
-    count_ = (count + chunk - 1) / chunk * chunk;
-    if (count != count_) {
-      fill_row(0, copy_ + count_ - chunk, chunk);
-      copy_row(from, copy_, count);
-      from_ = copy_;
-    }
-    Survey survey;
-    survey.take(from_, count_);
-    float unit = 1;
-    if (const std::uint32_t size = magnitude_bits(survey.energy);
-        size < magnitude_bits(0x1p-80F) || size > magnitude_bits(0x1p100F)) [[unlikely]]
-      unit = rescale(rounding, survey);
+  static constexpr Index granule = Index{4} * width;
 
-    float scale = 0;
+  /// Mixes the values and chooses their scale. Returns the block's words.
+  STEMK_INLINE Index measure(const Rounding& rounding, const float* from, Index count, float* to) {
+    to_ = to;
+    count_ = (count + granule - 1) / granule * granule;
+    if (count != count_) copy(from, count, 1);
+    mix(count != count_ ? mixed_ : from);
+    float unit = 1;
+    if (magnitude_bits(energy_) < magnitude_bits(0x1p-80F) ||
+        magnitude_bits(energy_) > magnitude_bits(0x1p100F)) [[unlikely]]
+      unit = rescale(rounding, from, count);
+    float scale = peak_ / rounding.peak;
     if constexpr (Values == 2) {
-      // No dot product of two vectors of this norm passes 2^31, even after rounding.
-      constexpr float norm = 46300;
-      scale = std::max(std::max(survey.above, survey.below) / rounding.highest,
-                       std::sqrt(survey.energy) * (1 / norm));
-    } else {
-      if (rounding.limits_fours && unit > 0) survey.take_fours(from_, count_);
-      scale = (survey.above + survey.below) / (rounding.highest - rounding.lowest);
+      scale = std::max(scale, std::sqrt(energy_) * (1 / Rounding::int16_norm));
+    } else if (rounding.sum_of_four > 0) {
+      scale = std::max(scale, largest_sum_of_four() / rounding.sum_of_four);
     }
     inverse_ = unit > 0 ? 1 / scale : 0;
-    shift_ = Values == 4 && unit > 0 ? rounding.lowest + survey.below * inverse_ : 0;
-    unrounded_ = survey.sum * inverse_;
-    to[BlockHeader::scale] = unit > 0 ? scale * unit : unit;
+    to[BlockHeader::scale] = unit > 0 ? scale * unit * (1 / mixing_gain) : unit;
     return BlockHeader::words + count_ / Values;
   }
 
   /// Returns false if the block is set aside.
   template <class WinogradKind>
-  [[nodiscard]] STEMK_INLINE bool write() const {
+  [[nodiscard]] STEMK_INLINE bool write(const Rounding& rounding) const {
     const Vec inverse = splat(inverse_);
-    const Vec shift = splat(shift_);
-    float* words = to_ + BlockHeader::words;
+    const Ints zero = to_ints(splat(rounding.own_zero));
+    float* const words = to_ + BlockHeader::words;
     Ints sums = as_words(splat(0));
-    for (const float *from = from_, *end = from + count_; from != end; from += chunk, words += width) {
+    for (Index i = 0, count = count_; i < count; i += Index{Values} * width) {
       Ints integers[Values];
       STEMK_UNROLL
       for (int v = 0; v < Values; ++v) {
-        integers[v] = to_ints(fma(load(from + Index{v} * width), inverse, shift));
-        sums = sums + integers[v];
+        const Index at = i + Index{v} * width;
+        integers[v] = to_ints(fma(load(mixed_ + at), inverse, load(dither.data() + at)));
+        if constexpr (Values == 4) {
+          sums = sums + integers[v];
+          integers[v] = integers[v] + zero;
+        }
       }
-      store(words, as_floats(narrowed(integers)));
+      store(words + to_size(i) / Values, as_floats(narrowed(integers)));
     }
-    const auto rounded = static_cast<float>(total_of(sums));
-    to_[BlockHeader::offset] = (unrounded_ - rounded) / static_cast<float>(count_);
-    to_[BlockHeader::sum] = (unrounded_ + rounded) / 2;
-    if constexpr (!std::is_void_v<WinogradKind>) write_start<WinogradKind>();
+    // Unsigned, since the sums may wrap on their way to a result that fits.
+    std::uint32_t surplus = 0;
+    if constexpr (Values == 4)
+      surplus = total_of(sums) * static_cast<std::uint32_t>(rounding.other_zero);
+    if constexpr (!std::is_void_v<WinogradKind>) surplus = winograd_terms<WinogradKind>();
+    const std::uint32_t start = total_of(to_ints(dithered_ * splat(-inverse_))) - surplus;
+    std::memcpy(to_ + BlockHeader::start, &start, sizeof start);
     return to_[BlockHeader::scale] >= 0;
   }
 
  private:
-  static constexpr Index chunk = Index{Values} * width;
+  static constexpr float mixing_gain = Values == 2 ? 4 : 8;
 
-  /// For squares that overflow or vanish: goes on with a scaled copy, and returns what its unit is
-  /// worth. That is 0 for a block of zeros, and -1 for one that is set aside.
-  STEMK_NOINLINE float rescale(const Rounding& rounding, Survey& survey) {
-    const float unit = magnitude_bits(survey.energy) < magnitude_bits(1) ? 0x1p-70F : 0x1p70F;
-    for (Index i = 0; i < count_; i += width) store(copy_ + i, load(from_ + i) * splat(1 / unit));
-    from_ = copy_;
-    survey.take(copy_, count_);
-    if (is_finite(survey.energy) && std::max(survey.above, survey.below) * unit <= rounding.largest)
-      return survey.energy > 0 ? unit : 0;
-    fill_row(0, copy_, count_);
-    survey = {};
+  STEMK_INLINE static std::uint32_t total_of(Ints a) {
+    return std::bit_cast<std::uint32_t>(across_lanes<PlusAsInts>(as_floats(a)));
+  }
+
+  /// Fills out the block with zeros.
+  STEMK_NOINLINE void copy(const float* from, Index count, float gain) {
+    fill_row(0, mixed_ + count_ - granule, granule);
+    for (Index i = 0; i < count; i += width)
+      store(mixed_ + i,
+            load(from + i, count - i < width, first_lanes(count % width)) * splat(gain));
+  }
+
+  STEMK_INLINE void mix(const float* from) {
+    const Index quarter = count_ >> 2;
+    for (float *to = mixed_, *end = to + count_; to != end; to += granule, from += granule) {
+      Vec x[4];
+      STEMK_UNROLL
+      for (int v = 0; v < 4; ++v) x[v] = load(from + Index{v} * width);
+      // Bytes have no bits to spare for an outlier, so they are also mixed across lanes.
+      if constexpr (Values == 4) {
+        reflect(x);
+        transpose_quads(x);
+      }
+      butterflies(x);
+      STEMK_UNROLL
+      for (int v = 0; v < 4; ++v) store(to + Index{v} * width, x[v]);
+    }
+    Vec peak[2] = {};
+    Vec energy[2] = {};
+    Vec dithered[2] = {};
+    for (Index i = 0; i < quarter; i += width) {
+      Vec x[4];
+      STEMK_UNROLL
+      for (int q = 0; q < 4; ++q) x[q] = load(mixed_ + i + q * quarter);
+      reflect(x);
+      STEMK_UNROLL
+      for (int q = 0; q < 4; ++q) {
+        store(mixed_ + i + q * quarter, x[q]);
+        peak[q % 2] = max(peak[q % 2], abs(x[q]));
+        energy[q % 2] = fma(x[q], x[q], energy[q % 2]);
+        dithered[q % 2] = fma(x[q], load(dither.data() + i + q * quarter), dithered[q % 2]);
+      }
+    }
+    peak_ = across_lanes<Greater>(max(peak[0], peak[1]));
+    energy_ = across_lanes<Plus>(energy[0] + energy[1]);
+    dithered_ = dithered[0] + dithered[1];
+  }
+
+  /// For squares that overflow or vanish: begins again with a scaled copy, and returns what its
+  /// unit is worth. That is 0 for a block of zeros, and -1 for one that is set aside.
+  STEMK_NOINLINE float rescale(const Rounding& rounding, const float* from, Index count) {
+    const float unit = magnitude_bits(energy_) < magnitude_bits(1) ? 0x1p-70F : 0x1p75F;
+    copy(from, count, 1 / unit);
+    mix(mixed_);
+    if (is_finite(energy_) && (rounding.takes_any_size || peak_ < Quantiser::largest_right / unit))
+      return energy_ > 0 ? unit : 0;
+    fill_row(0, mixed_, count_);
+    dithered_ = splat(0);
     return -1;
   }
 
-  /// The terms of Winograd's inner product that the block has by itself.
+  /// Of the values of one sign, among those that `IntegerKind::ShortSums` adds in 16 bits.
+  [[nodiscard]] STEMK_INLINE float largest_sum_of_four() const {
+    Vec largest = splat(0);
+    for (Index i = 0; i < count_; i += Index{2} * width) {
+      const Vec2 x = load_vec2(mixed_ + i);
+      Vec above = max(x.low, splat(0)) + max(x.high, splat(0));
+      Vec below = above - (x.low + x.high);
+      swap_lanes<1>(above, below);
+      largest = max(largest, above + below);
+    }
+    return across_lanes<Greater>(largest);
+  }
+
+  /// Those that the block has by itself: the products of the first two words in each three.
   template <class Kind>
-  STEMK_INLINE void write_start() const {
+  [[nodiscard]] STEMK_INLINE std::uint32_t winograd_terms() const {
     constexpr Index stride = Index{width} / 3 * 3;
     constexpr unsigned every_third = 0x49249249U;
     const float* words = to_ + BlockHeader::words;
@@ -166,17 +184,16 @@ class RoundedBlock {
         firsts = lanes_of(every_third & ((1U << left) - 1));
       sums = Kind::step(as_words(load(words, firsts)), as_words(load(words + 1, firsts)), sums);
     }
-    const std::int32_t start = -total_of(sums);
-    std::memcpy(to_ + BlockHeader::start, &start, sizeof start);
+    return total_of(sums);
   }
 
-  const float* from_;
+  alignas(64) float mixed_[Quantiser::longest_block];
+  Vec dithered_;  // Its lanes add up to the dot product of `mixed_` and the dither.
   float* to_;
-  Index count_;  // With zeros up to a whole chunk.
+  Index count_;  // With zeros up to a whole granule.
+  float peak_;
+  float energy_;
   float inverse_;
-  float shift_;
-  float unrounded_;  // The sum, in steps of the integers.
-  float copy_[Quantiser::longest_block];
 };
 
 /// Kinds that round alike share one copy.
@@ -192,8 +209,8 @@ STEMK_NOINLINE bool quantise(const Rounding& rounding, Index block, Extent exten
     for (Index first = 0; first < extent.length; first += block) {
       words += blocks[count++ % 2].measure(rounding, from.data + row * from.pitch + first,
                                            std::min(block, extent.length - first), words);
-      if (count > 1) is_whole &= blocks[count % 2].template write<WinogradKind>();
+      if (count > 1) is_whole &= blocks[count % 2].template write<WinogradKind>(rounding);
     }
   }
-  return blocks[(count - 1) % 2].template write<WinogradKind>() && is_whole;
+  return blocks[(count - 1) % 2].template write<WinogradKind>(rounding) && is_whole;
 }

@@ -41,8 +41,11 @@ STEMK_INLINE Ints accumulated(Ints sum, __m256i a) {
 
 /// `step(a, b, sum)` adds the dot product of each pair of words, and `two_steps` that of two.
 struct Int16Winograd {
-  static constexpr IntegerKind kind{
-      .values = 2, .rows = 4, .steps = IntegerKind::Winograd, .multiplies = 2.0 / 3, .operations = 2};
+  static constexpr IntegerKind kind{.values = 2,
+                                    .rows = 4,
+                                    .steps = IntegerKind::Winograd,
+                                    .multiplies = 2.0 / 3,
+                                    .operations = 2};
   STEMK_INLINE static Ints step(Ints a, Ints b, Ints sum) {
     return accumulated(sum, _mm256_madd_epi16(a.v, b.v));
   }

@@ -1,8 +1,8 @@
 // Arm's dot product of bytes. avx2.hpp beside it documents the interface.
 #pragma once
 
-#include "stemk/kernels/simd/neon.hpp"
 #include "stemk/kernels/simd/integers/kind.hpp"
+#include "stemk/kernels/simd/neon.hpp"
 
 namespace stemk::inline STEMK_ABI::cpu::neon {
 
