@@ -19,9 +19,6 @@
 
 namespace stemk::inline STEMK_ABI::detail {
 
-constexpr bool has_adapters =
-    STEMK_WITH_CUDA + STEMK_WITH_ONEDNN + STEMK_WITH_XNNPACK + STEMK_WITH_EIGEN > 0;
-
 class CudaBackend;
 class OneDnnBackend;
 class XnnpackBackend;

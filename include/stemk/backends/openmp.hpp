@@ -10,16 +10,17 @@
 #include <vector>
 
 #include "stemk/backends/thread_limit.hpp"
+#include "stemk/core/system.hpp"
 #include "stemk/kernels/platform/float_mode.hpp"
 
 namespace stemk::inline STEMK_ABI::detail {
 
 /// The bytes of stack that OpenMP gives a thread, or 0 for the system's default.
 inline std::size_t openmp_stack_size() {
-  const char* text = std::getenv("OMP_STACKSIZE");
-  if (text == nullptr) return 0;
+  const std::optional<std::string> text = environment_variable("OMP_STACKSIZE");
+  if (!text) return 0;
   char* unit = nullptr;
-  const std::size_t count = std::strtoul(text, &unit, 10);
+  const std::size_t count = std::strtoul(text->c_str(), &unit, 10);
   while (*unit == ' ') ++unit;
   const std::size_t power = std::string_view("BKMG").find(
       static_cast<char>(std::toupper(static_cast<unsigned char>(*unit))));

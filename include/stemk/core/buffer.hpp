@@ -4,6 +4,7 @@
 #include <memory>
 #include <new>
 
+#include "stemk/core/error.hpp"
 #include "stemk/core/index.hpp"
 
 #ifdef __linux__
@@ -21,12 +22,14 @@ class FloatBuffer {
   FloatBuffer() = default;
 
   explicit FloatBuffer(Index size) : size_(size) {
-    if (size >= index_limit) throw std::bad_alloc();
+    if (size >= index_limit) throw_bad_alloc();
     constexpr std::size_t huge_page = std::size_t{2} << 20;
     constexpr std::size_t line_bytes = to_size(line_floats) * sizeof(float);
     const std::size_t bytes = to_size(size) * sizeof(float);
     const std::align_val_t alignment{bytes >= huge_page ? huge_page : line_bytes};
-    data_ = {static_cast<float*>(::operator new(bytes, alignment)), Release{alignment}};
+    data_ = {static_cast<float*>(::operator new(bytes, alignment, std::nothrow)),
+             Release{alignment}};
+    if (!data_) throw_bad_alloc();  // Unlike `new`'s own, it reaches the handler of errors.
 #ifdef MADV_HUGEPAGE
     // Packed weights are streamed, and small pages cost a TLB miss every 64 cache lines.
     if (bytes >= huge_page) madvise(data_.get(), bytes / huge_page * huge_page, MADV_HUGEPAGE);

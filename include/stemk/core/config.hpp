@@ -19,6 +19,8 @@
 #ifndef STEMK_WITH_EIGEN
 #define STEMK_WITH_EIGEN 0
 #endif
+#define STEMK_HAS_ADAPTERS \
+  (STEMK_WITH_CUDA + STEMK_WITH_ONEDNN + STEMK_WITH_XNNPACK + STEMK_WITH_EIGEN > 0)
 
 // 1 when the engine comes from the stemk library, and not from these headers.
 #ifndef STEMK_COMPILED
@@ -30,9 +32,30 @@
 #define STEMK_ENGINE_API inline
 #endif
 
+// Without exceptions, an error goes to the function that STEMK_ERROR_HANDLER names, and aborts.
+#if defined(__cpp_exceptions) || defined(_CPPUNWIND)
+#define STEMK_EXCEPTIONS 1
+#define STEMK_TRY try
+#define STEMK_CATCH(what) catch (what)
+#else
+#define STEMK_EXCEPTIONS 0
+#define STEMK_TRY if constexpr (true)
+#define STEMK_CATCH(what) else
+#endif
+#if STEMK_HAS_ADAPTERS && !STEMK_EXCEPTIONS
+#error "without exceptions, stemk has only the cpu provider: turn the others off"
+#endif
+
 // Files that are configured differently get different symbols, so the linker cannot mix them.
-#define STEMK_PASTE(a, b, c, d, e, f) v0_1_0_##a##b##c##d##e##f
-#define STEMK_ABI_NAME(a, b, c, d, e, f) STEMK_PASTE(a, b, c, d, e, f)
+#define STEMK_PASTE(a, b, c, d, e, f, g) v0_1_0_##a##b##c##d##e##f##g
+#define STEMK_ABI_NAME(a, b, c, d, e, f, g) STEMK_PASTE(a, b, c, d, e, f, g)
+#if STEMK_EXCEPTIONS
+#define STEMK_ABI_ERRORS
+#elif defined(STEMK_ERROR_HANDLER)
+#define STEMK_ABI_ERRORS STEMK_ERROR_HANDLER
+#else
+#define STEMK_ABI_ERRORS _no_exceptions
+#endif
 #if defined(STEMK_ONLY_ISA) && !STEMK_COMPILED
 #define STEMK_ABI_ISA STEMK_ONLY_ISA
 #else
@@ -40,7 +63,7 @@
 #endif
 #define STEMK_ABI                                                                          \
   STEMK_ABI_NAME(STEMK_WITH_CUDA, STEMK_WITH_ONEDNN, STEMK_WITH_XNNPACK, STEMK_WITH_EIGEN, \
-                 STEMK_COMPILED, STEMK_ABI_ISA)
+                 STEMK_COMPILED, STEMK_ABI_ISA, STEMK_ABI_ERRORS)
 
 #if defined(__x86_64__) || (defined(_M_X64) && !defined(_M_ARM64EC))
 #define STEMK_X86_64 1

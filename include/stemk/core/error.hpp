@@ -3,6 +3,7 @@
 
 #include <concepts>
 #include <cstdio>
+#include <cstdlib>
 #include <initializer_list>
 #include <new>
 #include <stdexcept>
@@ -36,7 +37,14 @@ class Error : public std::runtime_error {
   ErrorCode code_;
 };
 
-namespace detail {
+}
+
+#if !STEMK_EXCEPTIONS && defined(STEMK_ERROR_HANDLER)
+/// The program defines it. If it returns, the process aborts.
+void STEMK_ERROR_HANDLER(const stemk::Error& error);
+#endif
+
+namespace stemk::inline STEMK_ABI::detail {
 
 inline void append(std::string& text, std::string_view part) { text += part; }
 
@@ -95,7 +103,17 @@ std::string concat(const Parts&... parts) {
 
 [[noreturn]] STEMK_COLD inline void throw_spelt(ErrorCode code,
                                                 std::initializer_list<Phrase> phrases) {
+#if STEMK_EXCEPTIONS
   throw Error(code, spell(phrases));
+#else
+  const Error error{code, spell(phrases)};
+#ifdef STEMK_ERROR_HANDLER
+  ::STEMK_ERROR_HANDLER(error);
+#else
+  static_cast<void>(std::fprintf(stderr, "stemk: %s\n", error.what()));
+#endif
+  std::abort();
+#endif
 }
 
 /// Throws an `Error` whose message is the parts, joined.
@@ -116,6 +134,15 @@ template <class... Parts>
   throw_spelt(code, {argument.operation, ": ", argument.name, ": expected ", Phrase(expected)...});
 }
 
+[[noreturn]] STEMK_COLD inline void throw_bad_alloc() {
+#if STEMK_EXCEPTIONS
+  throw std::bad_alloc();
+#else
+  fail(ErrorCode::OutOfMemory, "out of memory");
+#endif
+}
+
+#if STEMK_EXCEPTIONS
 [[noreturn]] STEMK_COLD inline void throw_out_of_memory(const char* operation) {
   try {
     fail(ErrorCode::OutOfMemory, operation, ": out of memory");
@@ -123,16 +150,21 @@ template <class... Parts>
     throw Error(ErrorCode::OutOfMemory, {});  // Not even the message fits.
   }
 }
+#endif
 
 /// Calls `action`, and turns a failed allocation into an `Error`.
 template <class Action>
-STEMK_INLINE decltype(auto) reporting_memory(const char* operation, Action action) {
+STEMK_INLINE decltype(auto) reporting_memory([[maybe_unused]] const char* operation,
+                                             Action action) {
+#if STEMK_EXCEPTIONS
   try {
     return action();
   } catch (const std::bad_alloc&) {
     throw_out_of_memory(operation);
   }
+#else
+  return action();
+#endif
 }
 
-}
 }

@@ -15,6 +15,7 @@
 
 #ifdef _WIN32
 #include <io.h>
+#include <share.h>
 #include <sys/locking.h>
 #else
 #include <dirent.h>
@@ -37,8 +38,12 @@ inline std::string utf8_text(const std::filesystem::path& path) {
 }
 
 inline std::optional<std::string> environment_variable(const char* name) {
-  const wchar_t* value = _wgetenv(std::filesystem::path(name).c_str());
-  return value != nullptr ? std::optional{utf8_text(value)} : std::nullopt;
+  const std::filesystem::path wide_name{name};
+  std::size_t size = 0;  // It counts the terminator.
+  if (_wgetenv_s(&size, nullptr, 0, wide_name.c_str()) != 0 || size == 0) return {};
+  std::wstring value(size, L'\0');
+  if (_wgetenv_s(&size, value.data(), value.size(), wide_name.c_str()) != 0) return {};
+  return utf8_text(value.c_str());
 }
 #else
 inline std::filesystem::path utf8_path(const std::string& text) { return text; }
@@ -72,7 +77,9 @@ enum class Access { Read, Create };
 /// Null on failure. Creating fails if the file exists, and reading never waits for a writer.
 inline File open_file(const std::string& path, Access access) {
 #ifdef _WIN32
-  return File{_wfopen(utf8_path(path).c_str(), access == Access::Read ? L"rb" : L"wb")};
+  // Not _wfopen_s, which would keep other processes out of the file.
+  return File{
+      _wfsopen(utf8_path(path).c_str(), access == Access::Read ? L"rb" : L"wb", _SH_DENYNO)};
 #else
   const int mode = access == Access::Read ? O_RDONLY | O_NONBLOCK : O_WRONLY | O_CREAT | O_EXCL;
   const int descriptor = open(path.c_str(), mode | O_CLOEXEC, 0666);

@@ -1,8 +1,6 @@
 // Compares a provider's outputs with the definition: all of them in a probe, and a few in a run.
 #pragma once
 
-#include <stdexcept>
-
 #include "stemk/core/finite.hpp"
 #include "stemk/core/function_ref.hpp"
 #include "stemk/core/reference.hpp"
@@ -49,8 +47,8 @@ inline bool check_outputs(const View<float>& result, Coverage coverage, Index re
     if (!std::all_of(operands.begin(), operands.end(),
                      [](const auto& view) { return all_finite(view); }))
       return false;
-    throw std::runtime_error(concat("output ", place, " of ", result.shape(), " is ", double{value},
-                                    ", expected ", sum.value));
+    fail(ErrorCode::ProviderFailed, "output ", place, " of ", result.shape(), " is ", double{value},
+         ", expected ", sum.value);
   }
   return proven;
 }

@@ -21,7 +21,7 @@ struct Failure {
 
   /// Throws the same kind of failure again, if there was one, with `operation` before its reason.
   void rethrow(const char* operation) const {
-    if (kind == Kind::OutOfMemory) throw std::bad_alloc();
+    if (kind == Kind::OutOfMemory) throw_bad_alloc();
     if (*this)
       fail(kind == Kind::Declined ? ErrorCode::Unsupported : ErrorCode::ProviderFailed, operation,
            ": ", reason);
@@ -29,6 +29,7 @@ struct Failure {
 };
 
 inline Failure failure_of(FunctionRef<void()> action) {
+#if STEMK_EXCEPTIONS
   using Kind = Failure::Kind;
   try {
     action();
@@ -50,6 +51,10 @@ inline Failure failure_of(FunctionRef<void()> action) {
   } catch (...) {
     return {Kind::Fault, "an unknown exception"};
   }
+#else
+  action();
+  return {};
+#endif
 }
 
 }

@@ -29,7 +29,7 @@ class BackendSupervisor final : public Supervisor {
       std::unique_ptr<AnyBackend> backend =
           provider.create({bar_to_own_threads() != nullptr ? 1 : resources_.pool.size(),
                            provider.device, cuda_stream_});
-      if (!backend) throw std::runtime_error("its factory returned null");
+      if (!backend) fail(ErrorCode::ProviderFailed, "its factory returned null");
       const BackendInfo info = backend->info();
       const int gpus = provider.kind == EpKind::Cuda && provider.devices.empty() ? count_gpus() : 0;
       const std::lock_guard lock{provider.mutex};
@@ -101,7 +101,7 @@ class BackendSupervisor final : public Supervisor {
     return [this, &problem, &constants, data](Provider& provider) -> std::function<void()> {
       const bool is_cpu = provider.kind == EpKind::Cpu;
       if (const char* declined = is_cpu ? nullptr : refusal(provider, problem))
-        throw Error(ErrorCode::Unsupported, declined);
+        fail(ErrorCode::Unsupported, declined);
       if (!data->weights) {
         data->input = data->noise.noise(problem.dense(problem.input.shape()));
         data->output = data->noise.noise(problem.output);

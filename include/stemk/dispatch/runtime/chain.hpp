@@ -87,11 +87,10 @@ class Chain {
       }
       const char* declined = nullptr;
       Failure failure = failure_of([&] {
-        try {
-          declined = use(*provider);
-        } catch (const NonFiniteInput& why) {
+        STEMK_TRY { declined = use(*provider); }
+        STEMK_CATCH(const NonFiniteInput&) {
           resources_.log.debug(name(operation), ": ", provider->name,
-                               " hands a call to cpu: ", why.what());
+                               " hands a call to cpu: ", NonFiniteInput{}.what());
           declined = use(of_kind(EpKind::Cpu));
         }
       });
@@ -140,7 +139,7 @@ class Chain {
 
   /// Marks a provider unhealthy after a fault. A forced or picked one throws.
   STEMK_COLD void condemn(Provider& provider, Pick pick, const std::string& reason) {
-    if (provider.kind == EpKind::Cpu) throw Error(ErrorCode::ProviderFailed, reason);
+    if (provider.kind == EpKind::Cpu) fail(ErrorCode::ProviderFailed, reason);
     if (!pick) {
       supervisor_->pronounce(provider, ProviderState::Unhealthy, reason);
       log_state(provider);

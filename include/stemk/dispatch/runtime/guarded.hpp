@@ -89,7 +89,7 @@ class GuardedLayer final : public LayerKernel {
         input_activation_(problem.input_activation),
         terms_(problem, constants.scale),
         kernel_(backend.plan(bare_, weights_)) {
-    if (!kernel_) throw std::runtime_error("its plan is null");
+    if (!kernel_) fail(ErrorCode::ProviderFailed, "its plan is null");
     resources_.scratch.claim(kernel_->scratch_size());
   }
 

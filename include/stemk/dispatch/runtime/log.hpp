@@ -21,10 +21,11 @@ class Log {
   }
 
   void write(const std::string& line) const noexcept {
-    try {
+    STEMK_TRY {
       if (sink_) return sink_(line);
       static_cast<void>(std::fprintf(stderr, "stemk: %s\n", line.c_str()));
-    } catch (...) {
+    }
+    STEMK_CATCH(...) {
       // An exception from the caller's sink must not count as a provider's fault.
     }
   }

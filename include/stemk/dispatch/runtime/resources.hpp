@@ -46,10 +46,9 @@ struct Resources {
         machine.isa = isa;
     }
     if (machine.isa.name == nullptr) {
-      throw Error(
-          ErrorCode::Unsupported,
-          "Context: this program was built with STEMK_ONLY_ISA, for an instruction set that "
-          "this processor lacks or that max_isa rules out");
+      fail(ErrorCode::Unsupported,
+           "Context: this program was built with STEMK_ONLY_ISA, for an instruction set that "
+           "this processor lacks or that max_isa rules out");
     }
     return machine;
   }

@@ -81,7 +81,7 @@ class Runtime final : public Engine {
 
  private:
   std::unique_ptr<Supervisor> supervisor_for(const Options& options) {
-    if constexpr (has_adapters) return make_supervisor(*this, options);
+    if constexpr (STEMK_HAS_ADAPTERS) return make_supervisor(*this, options);
     return options.backends.empty() ? nullptr : options.backends[0].make_supervisor(*this, options);
   }
 
@@ -105,8 +105,7 @@ class Runtime final : public Engine {
         const View<float> c{memory.data(), call.c.shape()};
         const GemmCall trial{call.a,       call.b, c,      {.precision = call.options.precision},
                              call.batches, call.m, call.n, call.k};
-        if (const char* declined = gemm_on(provider, trial))
-          throw Error(ErrorCode::Unsupported, declined);
+        if (const char* declined = gemm_on(provider, trial)) fail(ErrorCode::Unsupported, declined);
       };
     });
     const std::lock_guard lock{gemm_mutex_};
@@ -142,7 +141,8 @@ STEMK_ENGINE_API std::unique_ptr<Supervisor> make_supervisor(Runtime& runtime,
       settings.under_probe = true;
       const Context context{std::shared_ptr<Engine>{new Runtime(options, std::move(settings))},
                             std::in_place};
-      if (!options.probe(context)) throw std::runtime_error("the caller's probe returned false");
+      if (!options.probe(context))
+        fail(ErrorCode::ProviderFailed, "the caller's probe returned false");
     };
   return std::make_unique<BackendSupervisor>(runtime.resources, runtime.chain, options,
                                              std::move(own_probe));

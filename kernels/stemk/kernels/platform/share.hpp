@@ -30,9 +30,10 @@ STEMK_NOINLINE void share_among_several(Workers& workers, int threads, Index tas
   };
   const auto drain = [&](int worker) {
     ScratchPool::Lease lease;
-    try {
+    STEMK_TRY {
       if (worker > 0) lease = workers.claim_scratch(worker, scratch.size);
-    } catch (const std::bad_alloc&) {
+    }
+    STEMK_CATCH(const std::bad_alloc&) {
       return;  // The others do this worker's share.
     }
     const FloatMode mode;

@@ -85,11 +85,12 @@ class Crew {
 
   STEMK_COLD void start(int count) {
     if (forked()) return;
-    try {
+    STEMK_TRY {
       for (; started_ < count; ++started_)
         helpers_[to_size(started_)].thread =
             std::thread{[this, index = started_ + 1, seen = round_] { serve(index, seen); }};
-    } catch (const std::exception&) {
+    }
+    STEMK_CATCH(const std::exception&) {
       // The system has no more threads to give, so those that exist do all the work.
     }
   }
@@ -195,9 +196,10 @@ inline void for_each_task(Workers& workers, Index count, const std::function<voi
   std::atomic<bool> failed{false};
   std::exception_ptr failure;
   const auto drain = [&](int /*worker*/) {
-    try {
+    STEMK_TRY {
       for (Index i = next++; i < count && !failed; i = next++) task(i);
-    } catch (...) {
+    }
+    STEMK_CATCH(...) {
       if (!failed.exchange(true)) failure = std::current_exception();
     }
   };
