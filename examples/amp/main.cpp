@@ -45,13 +45,17 @@ class Output {
  public:
   Output(const fs::path& path, bool force)
       : path_(path),
-        partial_(fs::path{path}.replace_filename(".stemk-partial-" + std::to_string(getpid()))),
+        partial_(fs::path{path}.replace_filename(".stemk-partial-" +
+                                                 std::to_string(audio::process_id()))),
         force_(force) {
     check_free();
   }
   Output(const Output&) = delete;
   Output& operator=(const Output&) = delete;
-  ~Output() { unlink(partial_.c_str()); }
+  ~Output() {
+    std::error_code ignored;
+    fs::remove(partial_, ignored);
+  }
 
   [[nodiscard]] const fs::path& partial() const { return partial_; }
 

@@ -52,7 +52,10 @@ inline int check(int status, const std::string& subject) {
 }
 
 /// Without the prefix, FFmpeg takes a name such as "live:1.wav" for a protocol and an address.
-inline std::string url(const std::filesystem::path& path) { return "file:" + path.string(); }
+inline std::string url(const std::filesystem::path& path) {
+  const std::u8string name = path.u8string();  // On Windows too, FFmpeg takes UTF-8.
+  return "file:" + std::string(name.begin(), name.end());
+}
 
 /// FFmpeg gives the cause of an error only in its log, and some damage shows nowhere else. This
 /// keeps the last error of each demuxer or decoder whose `opaque` points at a `std::string`, and

@@ -1,6 +1,4 @@
 // stemk-separate: splits a song into stems with HTDemucs.
-#include <unistd.h>
-
 #include <CLI/CLI.hpp>
 #include <chrono>
 #include <iostream>
@@ -34,7 +32,7 @@ class ProgressLine {
 
  private:
   std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
-  bool on_terminal_ = isatty(STDERR_FILENO) != 0;
+  bool on_terminal_ = audio::errors_go_to_terminal();
 };
 
 int run(int argc, char** argv) try {

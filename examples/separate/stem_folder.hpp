@@ -1,14 +1,10 @@
 // The folder that receives the stems. It gets all of them or is left as it was.
 #pragma once
 
-#include <fcntl.h>
-#include <sys/file.h>
-#include <unistd.h>
-
-#include <cerrno>
 #include <vector>
 
 #include "../audio/failure.hpp"
+#include "folder_lock.hpp"
 
 namespace separate {
 
@@ -44,9 +40,10 @@ class StemFolder {
 
   ~StemFolder() {
     remove_partials();
-    // This removes only empty folders.
-    for (const std::filesystem::path& folder : created_) rmdir(folder.c_str());
-    if (descriptor_ >= 0) close(descriptor_);
+#ifdef _WIN32
+    lock_.release();  // Its file is in the folder.
+#endif
+    for (const std::filesystem::path& folder : created_) remove_unless_full(folder);
   }
 
   [[nodiscard]] const std::vector<Stem>& stems() const { return stems_; }
@@ -75,11 +72,8 @@ class StemFolder {
     }
   }
 
-  /// The system releases the lock however the process ends.
   void lock(const std::filesystem::path& folder) {
-    descriptor_ = open(folder.c_str(), O_RDONLY | O_DIRECTORY);
-    if (descriptor_ >= 0 && flock(descriptor_, LOCK_EX | LOCK_NB) == 0) return;
-    if (errno != EWOULDBLOCK) fail(folder, std::generic_category().message(errno));
+    if (lock_.take(folder)) return;
     created_.clear();
     fail(folder, "another run is writing stems there");
   }
@@ -95,14 +89,20 @@ class StemFolder {
     }
   }
 
+  /// Removes a file, or a folder that is empty.
+  static void remove_unless_full(const std::filesystem::path& path) {
+    std::error_code ignored;
+    std::filesystem::remove(path, ignored);
+  }
+
   void remove_partials() const {
-    for (const Stem& stem : stems_) unlink(stem.partial.c_str());
+    for (const Stem& stem : stems_) remove_unless_full(stem.partial);
   }
 
   std::filesystem::path song_;
   bool force_;
   std::vector<std::filesystem::path> created_;  ///< The deepest first.
-  int descriptor_ = -1;
+  FolderLock lock_;
   std::vector<Stem> stems_;
 };
 
