@@ -1,7 +1,36 @@
-# For add_subdirectory and FetchContent. stemk itself is built, tested and installed with Meson.
+# For add_subdirectory and FetchContent. stemk's programs and tests are built with Meson.
 cmake_minimum_required(VERSION 4.4)
-project(stemk LANGUAGES CXX)
+file(STRINGS include/stemk/core/config.hpp version REGEX "^#define STEMK_VERSION ")
+string(REGEX MATCH "[0-9.]+" version "${version}")
+project(stemk VERSION ${version} LANGUAGES CXX)
+# project() sets these only for this folder.
+foreach(name IN ITEMS VERSION VERSION_MAJOR VERSION_MINOR VERSION_PATCH)
+  set(stemk_${name} "${PROJECT_${name}}" CACHE INTERNAL "")
+endforeach()
+
+set(providers "")
+foreach(name IN ITEMS CUDA ONEDNN XNNPACK EIGEN BLAS ORT)
+  option(STEMK_WITH_${name} "Build this provider into stemk" OFF)
+  if(STEMK_WITH_${name})
+    list(APPEND providers ${name})
+  endif()
+endforeach()
+option(STEMK_INSTALL "Install stemk, for find_package" ${PROJECT_IS_TOP_LEVEL})
 
 include(packaging/stemk-targets.cmake)
 stemk_add_targets("${PROJECT_SOURCE_DIR}/src/stemk.cpp"
   "${PROJECT_SOURCE_DIR}/include" "${PROJECT_SOURCE_DIR}/kernels")
+stemk_add_providers(${providers})
+
+if(STEMK_INSTALL)
+  include(GNUInstallDirs)
+  set(folder "${CMAKE_INSTALL_LIBDIR}/cmake/stemk")
+  file(RELATIVE_PATH includes "${CMAKE_INSTALL_FULL_LIBDIR}/cmake/stemk" "${CMAKE_INSTALL_FULL_INCLUDEDIR}")
+  set(needs_pkg_config FALSE)
+  foreach(name IN ITEMS stemk-config.cmake stemk-config-version.cmake)
+    configure_file(packaging/${name}.in package/${name} @ONLY)
+    install(FILES "${PROJECT_BINARY_DIR}/package/${name}" DESTINATION "${folder}")
+  endforeach()
+  install(FILES packaging/stemk-targets.cmake src/stemk.cpp DESTINATION "${folder}")
+  install(DIRECTORY include/stemk kernels/stemk TYPE INCLUDE)
+endif()

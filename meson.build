@@ -75,7 +75,7 @@ endforeach
 includes = include_directories('include', 'kernels')
 header_only_dep = declare_dependency(
   include_directories: includes,
-  compile_args: switches,
+  compile_args: switches + (cpp.get_id() == 'msvc' ? ['/bigobj'] : []),
   dependencies: requirements,
 )
 
@@ -83,6 +83,7 @@ engine = static_library('stemk', 'src/stemk.cpp',
   cpp_args: '-DSTEMK_COMPILED=1',
   dependencies: header_only_dep,
   override_options: ['optimization=2', 'cpp_std=c++20'],
+  gnu_symbol_visibility: 'inlineshidden',  # A plug-in must not export it.
   build_by_default: false,
   install: not meson.is_subproject(),
 )

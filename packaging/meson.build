@@ -26,7 +26,8 @@ endforeach
 facts = {
   'version': meson.project_version(),
   'includes': '/'.join(up) / get_option('includedir'),
-  'provider_count': switches.length(),
+  'providers': '',
+  'needs_pkg_config': switches.length() > 0 ? 'TRUE' : 'FALSE',
 }
 foreach name : ['stemk-config.cmake', 'stemk-config-version.cmake']
   configure_file(input: name + '.in', output: name, configuration: facts, install_dir: cmake_folder)

@@ -2,8 +2,10 @@
 
 import itertools
 import os
+import re
 import shlex
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
@@ -30,6 +32,20 @@ project(user CXX)
 add_executable(program program.cpp)
 target_link_libraries(program PRIVATE stemk::stemk)
 """
+# A static library that exports its link to stemk, and a plug-in.
+CMAKE_LIBRARY = """cmake_minimum_required(VERSION 4.4)
+project(library CXX)
+%s
+message(STATUS "version <${stemk_VERSION}>")
+add_library(library STATIC program.cpp)
+target_link_libraries(library PRIVATE stemk::compiled)
+install(TARGETS library EXPORT library)
+install(EXPORT library FILE library-config.cmake DESTINATION lib/cmake/library)
+add_library(plugin MODULE EXCLUDE_FROM_ALL program.cpp)
+set_target_properties(plugin PROPERTIES CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
+target_link_libraries(plugin PRIVATE stemk::compiled)
+"""
+VERSION = re.search(r"version: '(.*)'", (ROOT / "meson.build").read_text())[1]
 
 
 class Consumer(unittest.TestCase):
@@ -92,6 +108,15 @@ class Consumer(unittest.TestCase):
         self.call("cmake", "--build", "out")
         return self.call("out/program")
 
+    def configure_library(self, lines, *options):
+        (self.folder / "CMakeLists.txt").write_text(CMAKE_LIBRARY % lines)
+        log = self.call("cmake", "-G", "Ninja", "-B", "library", *options)
+        self.assertIn(f"version <{VERSION}>", log)
+
+    def assert_exports_nothing_of_stemk(self, library):
+        symbols = self.call("nm", "--dynamic", "--defined-only", "--demangle", library)
+        self.assertEqual([line for line in symbols.splitlines() if "stemk" in line], [])
+
     def flags_of(self, package):
         self.installed()
         return shlex.split(self.call("pkg-config", "--cflags", "--libs", package))
@@ -115,6 +140,17 @@ class Quick(Consumer):
 
     def test_an_old_standard_says_so(self):
         self.assertIn("stemk needs C++20", self.first_error("", "-std=c++17"))
+
+    def test_the_headers_need_no_exceptions_unless_there_are_other_providers(self):
+        flags = ["-fsyntax-only", "-fno-exceptions", "-DSTEMK_ONLY_ISA=generic"]
+        self.call(*PLAIN, *WARNINGS, *flags, HERE / "no_exceptions.cpp")
+        error = self.first_error("", "-fno-exceptions", "-DSTEMK_WITH_EIGEN=1")
+        self.assertIn("without exceptions, stemk has only the cpu provider", error)
+
+    def test_cmake_gives_the_version_and_exports_a_library_that_links_stemk(self):
+        self.configure_library(f"add_subdirectory({ROOT} stemk)")
+        shutil.rmtree(self.folder / "library")
+        self.configure_library("find_package(stemk)", f"-DCMAKE_PREFIX_PATH={self.installed()}")
 
     def test_other_peoples_macros_neither_break_the_headers_nor_are_lost(self):
         flags = self.flags_of("stemk")
@@ -161,11 +197,44 @@ class Quick(Consumer):
 
 class Slow(Consumer):
     def test_a_default_cmake_build_with_fetch_content_gets_optimised_kernels_too(self):
-        lines = f"""include(FetchContent)
-            FetchContent_Declare(stemk GIT_REPOSITORY {self.repository().as_uri()} GIT_TAG main)
-            FetchContent_MakeAvailable(stemk)"""
+        manual = (ROOT / "docs/getting-started.md").read_text()
+        lines = re.search(r"include\(FetchContent\).*?MakeAvailable\(stemk\)", manual, re.DOTALL)[0]
         self.environment |= ONE_ISA
-        self.assertEqual(self.with_cmake(lines), CPU_ONLY)
+        url = f"-DSTEMK_URL={self.repository().as_uri()}"
+        self.assertEqual(self.with_cmake(lines, url), CPU_ONLY)
+
+    def test_a_library_installs_stemk_and_its_providers_with_it_and_a_plugin_hides_them(self):
+        self.environment |= ONE_ISA
+        flags = self.flags_of("stemk")
+        del self.environment["PKG_CONFIG_PATH"]
+        providers = [f"{flag[:-2]}=ON" for flag in flags if flag.startswith("-DSTEMK_WITH_")]
+        hints = ";".join(f.removeprefix("-isystem") for f in flags if f.startswith("-isystem"))
+        hints = f"-DCMAKE_INCLUDE_PATH={hints}"
+        lines = f"add_subdirectory({ROOT} stemk)"
+        self.configure_library(lines, "-DSTEMK_INSTALL=ON", hints, *providers)
+        self.call("cmake", "--build", "library", "--target", "library", "plugin")
+        self.assert_exports_nothing_of_stemk("library/libplugin.so")
+        self.call("cmake", "--install", "library", "--prefix", "prefix")
+
+        (self.folder / "program.cpp").write_text("")  # The library has main.
+        lines = "find_package(stemk REQUIRED)\nfind_package(library)\nlink_libraries(library)"
+        output = self.with_cmake(lines, f"-DCMAKE_PREFIX_PATH={self.folder / 'prefix'}", hints)
+        self.assert_has_the_builds_providers(output)
+
+    def test_a_plugin_hides_the_installed_engine(self):
+        flags = ["-std=c++20", "-shared", "-fPIC", "-fvisibility=hidden", "-o", "plugin.so"]
+        self.call(*COMPILER, "program.cpp", *flags, *self.flags_of("stemk-compiled"))
+        self.assert_exports_nothing_of_stemk("plugin.so")
+
+    def test_without_exceptions_an_error_goes_to_the_handler_and_aborts(self):
+        build = [*PLAIN, *WARNINGS, "-fno-exceptions", "-fno-rtti", ONE_ISA["CXXFLAGS"]]
+        build += [HERE / "no_exceptions.cpp", "-o", "program"]
+        self.call(*build, "-DSTEMK_ERROR_HANDLER=on_error")
+        self.call("./program")
+        for mistake, message in {"shape": "mistake: gemm: ", "memory": "shortage: "}.items():
+            self.assertIn(message, self.call("./program", mistake, status=-signal.SIGABRT))
+        self.call(*build, "-DSTEMK_COMPILED=1", ROOT / "src/stemk.cpp")
+        self.assertIn("stemk: gemm: ", self.call("./program", "shape", status=-signal.SIGABRT))
 
     def call_all(self, action, items):
         with ThreadPoolExecutor(os.cpu_count()) as pool:
