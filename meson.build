@@ -12,7 +12,7 @@ endif
 
 # A consumer gets only what it asks for: no OpenMP, and no search for the tests' packages.
 features = {}
-foreach name : ['cuda', 'onednn', 'xnnpack', 'eigen', 'tests', 'tools']
+foreach name : ['cuda', 'onednn', 'xnnpack', 'eigen', 'blas', 'ort', 'tests', 'tools']
   features += {name: get_option(name).disable_auto_if(meson.is_subproject())}
 endforeach
 
@@ -26,9 +26,10 @@ if features['tests'].allowed() or features['tools'].allowed() or get_option('onn
 endif
 
 # NVIDIA's libraries are opened at run time, so only their headers are needed.
+include_flag = cpp.get_argument_syntax() == 'msvc' ? '/I' : '-isystem'
 cuda_flags = []
 if import('fs').is_dir(get_option('nvidia_toolkit') / 'include')
-  cuda_flags = [(cpp.get_argument_syntax() == 'msvc' ? '/I' : '-isystem') + get_option('nvidia_toolkit') / 'include']
+  cuda_flags = [include_flag + get_option('nvidia_toolkit') / 'include']
 endif
 cuda = declare_dependency(compile_args: cuda_flags)
 foreach header, symbol : {'cublas_v2.h': 'cublasGemmStridedBatchedEx_64', 'nvrtc.h': 'nvrtcGetCUBIN', 'cudnn.h': 'CUDNN_STATUS_INTERNAL_ERROR_HOST_ALLOCATION_FAILED'}
@@ -37,6 +38,20 @@ foreach header, symbol : {'cublas_v2.h': 'cublasGemmStridedBatchedEx_64', 'nvrtc
   endif
 endforeach
 loader = host_machine.system() == 'windows' ? 'threads' : 'dl'
+
+# Likewise ONNX Runtime's.
+features += {'ort': features['ort'].require(get_option('onnxruntime') == '',
+  error_message: 'the plug-in for ONNX Runtime must not hand its work back to ONNX Runtime')}
+ort_folder = get_option('ort_headers')
+if ort_folder == '' and features['ort'].allowed()
+  ort_package = dependency('libonnxruntime', method: 'pkg-config', required: false)
+  ort_folder = ort_package.found() ? ort_package.get_variable('includedir') : ''
+endif
+ort_flags = ort_folder == '' ? [] : [include_flag + ort_folder]
+ort = declare_dependency(compile_args: ort_flags)
+if not cpp.has_header_symbol('onnxruntime_c_api.h', 'OrtEpAssignedSubgraph', args: ort_flags, required: features['ort'])
+  ort = dependency('', required: false)
+endif
 
 # Meson 1.0 refuses the version of OpenMP that GCC 16 has.
 openmp = declare_dependency(compile_args: '-fopenmp', link_args: '-fopenmp')
@@ -57,6 +72,8 @@ providers = {
     dependency(loader, required: features['xnnpack']),
   ],
   'eigen': [dependency('eigen3', version: '>=3.4', required: features['eigen'], include_type: 'system')],
+  'blas': [dependency(loader, required: features['blas'])],
+  'ort': [ort, dependency(loader, required: features['ort'])],
 }
 requirements = [dependency('threads')]
 switches = []

@@ -5,6 +5,9 @@
 #include "support/layer_case.hpp"
 #include "support/providers.hpp"
 
+#ifdef STEMK_TEST_BLAS
+#include <stemk/backends/shared_library.hpp>
+#endif
 #if STEMK_WITH_ONEDNN
 #include <dnnl.hpp>
 #endif
@@ -110,9 +113,8 @@ TEST_CASE("the capacity of oneDNN's cache stays the program's") {
 }
 #endif
 
-TEST_CASE("Eigen's products are right across its blocks, in each order" *
-          doctest::skip(!is_built_in(EpKind::Eigen))) {
-  const stemk::Context context{isolated({.threads = 1, .force = "eigen"})};
+void check_products_in_each_order(EpKind kind) {
+  const stemk::Context context{isolated({.threads = 1, .force = kind})};
   Random random{1};
   for (const Shape& size :
        {Shape{3, 1600, 260}, {270, 5, 300}, {1, 90, 70}, {90, 1, 70}, {9, 9, 1}}) {
@@ -130,6 +132,60 @@ TEST_CASE("Eigen's products are right across its blocks, in each order" *
     }
   }
 }
+
+TEST_CASE("Eigen's products are right across its blocks, in each order" *
+          doctest::skip(!is_built_in(EpKind::Eigen))) {
+  check_products_in_each_order(EpKind::Eigen);
+}
+
+TEST_CASE("BLAS's products are right in each order" * doctest::skip(!is_built_in(EpKind::Blas))) {
+  if (!is_absent(EpKind::Blas)) check_products_in_each_order(EpKind::Blas);
+}
+
+TEST_CASE("without a BLAS, the chain goes on and the reason says what to install" *
+          doctest::skip(!is_built_in(EpKind::Blas))) {
+  const std::vector<std::string> chain =
+      stemk::Context{isolated({.device_filter = "blas,host", .blas_library = "absent"})}.chain();
+  CHECK(chain == std::vector<std::string>{"cpu"});
+  const std::string failure =
+      failure_of([] { stemk::Context{isolated({.force = "blas", .blas_library = "absent"})}; });
+  CHECK((failure.contains("'blas': BLAS is missing: ") && failure.contains("absent")));
+  CHECK(failure.ends_with("; install OpenBLAS, or name a CBLAS in STEMK_BLAS_LIBRARY"));
+}
+
+#ifdef STEMK_TEST_BLAS
+TEST_CASE("OpenBLAS has the context's threads for a call, and then the program's again") {
+  const stemk::detail::SharedLibrary library{"the test's BLAS", {STEMK_TEST_BLAS}};
+  const auto threads = library.find<int (*)()>("openblas_get_num_threads");
+  const auto last_threads = library.find<int (*)()>("threads_of_last_product");
+  for (const int wanted : {1, 3, 20}) {
+    const stemk::Context probed{isolated({.threads = wanted,
+                                          .force = "blas",
+                                          .cache_bypass = true,
+                                          .blas_library = STEMK_TEST_BLAS})};
+    CHECK(last_threads() == std::min(wanted, 8));
+    CHECK(threads() == 8);
+  }
+}
+
+TEST_CASE("layers keep to the letter of CBLAS") {
+  const stemk::Context context{isolated({.force = "blas", .blas_library = STEMK_TEST_BLAS})};
+  for (int seed = 0; seed < seeds(200); ++seed) {
+    INFO("seed ", seed);
+    Random random{seed};
+    const auto size = [&] { return random.pick<Index>({1, 1, 2, 5}); };
+    const Index taps = random.pick({1, 1, 3});
+    const Index channels = size();
+    const bool transposed = random.one_in(2);
+    const Shape weights =
+        transposed ? Shape{channels, size(), taps} : Shape{size(), channels, taps};
+    const LayerCase layer = LayerCase::of(transposed, {size(), channels, taps - 1 + size()},
+                                          weights, random.pick({1, 2}))
+                                .fill(random.pick({Order::Dense, Order::ChannelsLast}), random);
+    check_result(run(layer.plan(context), layer.input), layer.expected());
+  }
+}
+#endif
 
 #ifndef _WIN32
 TEST_CASE("Eigen runs on a stack of 128 KiB, which is musl's" *

@@ -351,6 +351,7 @@ TEST_CASE("by default the cpu kernels serve, and no other provider is created") 
 template <EpKind Kind>
 void check_tag() {
   if constexpr (stemk::backend_traits<Kind>::built_in) {
+    if (is_absent(Kind)) return;
     FaultyChain chain;
     const stemk::Context context{chain.options({.force = "test"})};
     const int calls = chain.script.calls;
@@ -376,6 +377,7 @@ TEST_CASE("a static tag skips the resolver") {
   check_tag<EpKind::OneDNN>();
   check_tag<EpKind::Xnnpack>();
   check_tag<EpKind::Eigen>();
+  check_tag<EpKind::Blas>();
   check_tag<EpKind::CoreML>();
 }
 

@@ -14,13 +14,13 @@ void list_what_is_skipped() {
     if (stemk::Context{test::isolated({.max_isa = isa})}.isa() != isa)
       std::cout << "skipped: the " << isa << " kernels, which this machine cannot run\n";
   }
-  for (const stemk::EpKind kind :
-       {stemk::EpKind::OneDNN, stemk::EpKind::Xnnpack, stemk::EpKind::Eigen}) {
-    if (!is_built_in(kind))
-      std::cout << "skipped: the " << label(kind) << " provider, which is not built in\n";
+  for (const stemk::EpKind kind : stemk::provider_order(stemk::Target::current())) {
+    if (test::is_absent(kind))
+      std::cout << "skipped: the " << label(kind) << " provider: " << test::why_unavailable(kind)
+                << '\n';
   }
-  if (!test::why_no_gpu().empty())
-    std::cout << "skipped: the CUDA provider: " << test::why_no_gpu() << '\n';
+  if (test::variable("STEMK_TEST_ORT_LIBRARY").empty())
+    std::cout << "skipped: ONNX Runtime's providers, which \"./run check-all ort\" tests\n";
 }
 
 }

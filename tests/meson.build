@@ -47,7 +47,14 @@ sources = [
 if '-DSTEMK_WITH_EIGEN=1' in switches
   sources += 'eigen_test.cpp'
 endif
+strict_blas = []
+blas_flags = []
+if '-DSTEMK_WITH_BLAS=1' in switches and host_machine.system() != 'windows'
+  strict_blas = shared_module('strict_blas', 'support/strict_blas.cpp')
+  blas_flags = '-DSTEMK_TEST_BLAS="@0@"'.format(strict_blas.full_path())
+endif
 cases = static_library('cases', sources,
+  cpp_args: blas_flags,
   dependencies: support_dep,
   include_directories: 'precompiled',
   cpp_pch: 'precompiled/common.hpp',
@@ -60,7 +67,7 @@ suite = executable('stemk-tests', 'algorithm_test.cpp', 'long_kernel_test.cpp',
   link_whole: [cases, runner],
   override_options: ['optimization=1'],
 )
-test('suite', suite, timeout: 3000, verbose: true, env: quick)
+test('suite', suite, depends: strict_blas, timeout: 3000, verbose: true, env: quick)
 
 test('tasks', executable('stemk-task-tests', 'task_test.cpp',
   dependencies: [workloads_dep, doctest_dep],
@@ -70,6 +77,9 @@ test('tasks', executable('stemk-task-tests', 'task_test.cpp',
 
 if '-DSTEMK_WITH_CUDA=1' in switches and host_machine.system() == 'linux' and not meson.is_cross_build()
   subdir('cuda')
+endif
+if '-DSTEMK_WITH_ORT=1' in switches and host_machine.system() != 'windows'
+  subdir('ort')
 endif
 
 # These replace the allocator and forbid system calls, which sanitizers and emulators cannot bear.

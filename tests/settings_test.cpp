@@ -50,17 +50,17 @@ stemk::NamedBackend named(const char* name) {
 }
 
 TEST_CASE("each target has its order") {
-  CHECK(order_of({System::Linux, false}) == "CUDA oneDNN XNNPACK Eigen CPU ");
-  CHECK(order_of({System::Linux, true}) == "CUDA XNNPACK Eigen CPU ");
-  CHECK(order_of({System::Windows, false}) == "CUDA DirectML oneDNN XNNPACK Eigen CPU ");
-  CHECK(order_of({System::MacOS, true}) == "CoreML XNNPACK Eigen CPU ");
-  CHECK(order_of({System::MacOS, false}) == "XNNPACK Eigen CPU ");
-  CHECK(order_of({System::Other, false}) == "XNNPACK oneDNN Eigen CPU ");
-  CHECK(chain_of({}, {}, {System::MacOS, true}) == "xnnpack eigen cpu");
+  CHECK(order_of({System::Linux, false}) == "CUDA oneDNN XNNPACK BLAS Eigen CPU ");
+  CHECK(order_of({System::Linux, true}) == "CUDA XNNPACK BLAS Eigen CPU ");
+  CHECK(order_of({System::Windows, false}) == "CUDA DirectML oneDNN XNNPACK BLAS Eigen CPU ");
+  CHECK(order_of({System::MacOS, true}) == "CoreML XNNPACK BLAS Eigen CPU ");
+  CHECK(order_of({System::MacOS, false}) == "XNNPACK BLAS Eigen CPU ");
+  CHECK(order_of({System::Other, false}) == "XNNPACK oneDNN BLAS Eigen CPU ");
+  CHECK(chain_of({}, {}, {System::MacOS, true}) == "coreml xnnpack blas eigen cpu");
   CHECK(chain_of({}, {.backends = {named("Mine"), named("b")}}) ==
-        "mine b cuda onednn xnnpack eigen cpu");
+        "mine b cuda onednn xnnpack blas eigen cpu");
   static_assert(stemk::backend_traits<EpKind::Cpu>::available &&
-                !stemk::backend_traits<EpKind::CoreML>::built_in);
+                stemk::backend_traits<EpKind::CoreML>::built_in == (STEMK_WITH_ORT != 0));
   static_assert(stemk::backend_traits<EpKind::OneDNN>::built_in == (STEMK_WITH_ONEDNN != 0));
 }
 
@@ -69,19 +69,19 @@ TEST_CASE("providers are forced and disabled by either spelling") {
   CHECK(chain_of({{"STEMMER_EP_FORCE", "xnn"}}) == "xnnpack");
   CHECK(chain_of({{"STEMK_EP_FORCE", "dnnl"}, {"STEMMER_EP_FORCE", "xnn"}}) == "onednn");
   CHECK(chain_of({{"STEMK_EP_FORCE", "  "}, {"STEMMER_EP_FORCE", "eigen"}}) == "eigen");
-  CHECK(chain_of({{"STEMMER_EP_DISABLE", "cuda,, one_dnn ,CUDA"}}) == "xnnpack eigen cpu");
+  CHECK(chain_of({{"STEMMER_EP_DISABLE", "cuda,, one_dnn ,CUDA"}}) == "xnnpack blas eigen cpu");
   CHECK(chain_of({{"STEMMER_FORCE_CPU", ""},
                   {"STEMK_EP_FORCE", "cuda"},
                   {"STEMK_DEVICE_FILTER", "gpu"}}) == "cpu");
   CHECK(chain_of({{"STEMK_EP_FORCE", "mine"}}, {.backends = {named("mine")}}) == "mine");
   for (const char* off : {"0", "false", " No", "OFF"}) {
     CHECK(chain_of({{"STEMK_FORCE_CPU", off}, {"STEMMER_FORCE_CPU", "1"}}) ==
-          "cuda onednn xnnpack eigen cpu");
+          "cuda onednn xnnpack blas eigen cpu");
   }
 }
 
 TEST_CASE("a bad setting names the variable that was set") {
-  const std::string valid = " (valid: cpu, cuda, coreml, directml, onednn, xnnpack, eigen)";
+  const std::string valid = " (valid: cpu, cuda, coreml, directml, onednn, xnnpack, eigen, blas)";
   CHECK(chain_of({{"STEMMER_EP_DISABLE", "gpu"}, {"STEMK_FORCE_CPU", "1"}}) ==
         "Unknown execution provider 'gpu' in STEMMER_EP_DISABLE" + valid);
   CHECK(chain_of({{"STEMK_EP_FORCE", "gpu"}}) ==
@@ -91,7 +91,7 @@ TEST_CASE("a bad setting names the variable that was set") {
   CHECK(chain_of({{"STEMMER_EP_FORCE", "xnn"}, {"STEMMER_EP_DISABLE", "xnnpack"}}) ==
         "STEMMER_EP_FORCE=xnnpack conflicts with STEMMER_EP_DISABLE");
   CHECK(chain_of({{"STEMMER_EP_FORCE", "coreml"}}) ==
-        "Failed to activate forced execution provider 'coreml': stemk has no kernels for it");
+        "Failed to activate forced execution provider 'coreml': not supported on this platform");
   CHECK(chain_of({}, {.force = EpKind::OneDNN}, {System::Linux, true}) ==
         "Failed to activate forced execution provider 'onednn': not supported on this platform");
   CHECK(chain_of({{"STEMK_POLICY", "best"}}) ==
@@ -107,6 +107,30 @@ TEST_CASE("a bad setting names the variable that was set") {
     CHECK(chain_of({}, {.backends = {named(name)}}).starts_with("Invalid backend"));
 }
 
+TEST_CASE("ONNX Runtime's providers follow the caller's backends, and are named like any other") {
+  const auto with = [](const char* variable, const char* value) {
+    return chain_of({{"STEMK_ORT_PROVIDERS", " WebGPU;plugin=/a:b.so, ,cpu"}, {variable, value}},
+                    {.backends = {named("mine")}}, {System::MacOS});
+  };
+  CHECK(with("STEMK_EP_DISABLE", "xnn") == "mine ort:webgpu ort:cpu blas eigen cpu");
+  CHECK(with("STEMK_EP_DISABLE", "ORT:cpu,ort:qnn") == "mine ort:webgpu xnnpack blas eigen cpu");
+  CHECK(with("STEMK_EP_FORCE", "ort:webgpu") == "ort:webgpu");
+  CHECK(with("STEMK_EP_FORCE", " ort:QNN") == "ort:qnn");
+  CHECK(with("STEMK_EP_FORCE", "ort:").starts_with("Unknown execution provider 'ort:'"));
+  CHECK(with("STEMK_DEVICE_FILTER", "accelerator") == "ort:webgpu");
+  CHECK(with("STEMK_DEVICE_FILTER", "ort:cpu:cpu:0") == "ort:cpu");
+  CHECK(with("STEMK_DEVICE_FILTER", "ort:qnn").contains("'ort:qnn' is not a backend"));
+  CHECK(chain_of({{"STEMK_DEVICE_FILTER", "gpu"}}, {}, {System::Windows}) == "cuda directml");
+  for (const char* list : {"qnn,QNN", "qnn;fast", ";a=b", "ort:qnn"}) {
+    const std::string error = chain_of({}, {.ort_providers = list});
+    CHECK((error.starts_with("Invalid entry '") && error.contains("' in Options::ort_providers")));
+  }
+  CHECK(failure_of([] {
+          detail::resolve(
+              settings_of({}, {.force = "ort:qnn"}), {}, {}, [](EpKind) { return false; }, nullptr);
+        }).ends_with("'ort:qnn': not built into this program"));
+}
+
 TEST_CASE("options win over variables") {
   const Variables all{{"STEMK_FORCE_CPU", "1"},
                       {"STEMK_EP_FORCE", "bad"},
@@ -120,7 +144,7 @@ TEST_CASE("options win over variables") {
                       {"STEMMER_EP_CACHE_BYPASS", "1"},
                       {"STEMMER_EP_CACHE_RESET", "yes"}};
   CHECK(chain_of(all, {.force = "eigen"}) == "eigen");
-  CHECK(chain_of(all, {.disable = {EpKind::Cuda, "xnn"}}) == "onednn eigen cpu");
+  CHECK(chain_of(all, {.disable = {EpKind::Cuda, "xnn"}}) == "onednn blas eigen cpu");
   CHECK(chain_of(all, {.device_filter = "onednn"}) == "onednn");
   const detail::Settings read = settings_of(all, {.force_cpu = true});
   CHECK((read.threads == 3 && read.policy == stemk::Policy::measure && read.debug && read.perf &&
@@ -141,11 +165,11 @@ TEST_CASE("the device filter keeps matching devices, in the usual order") {
   };
   CHECK(filtered("host") == "cpu");
   CHECK(filtered("host:cpu:0, 0:CPU:xnn") == "xnnpack cpu");
-  CHECK(filtered("cpu") == "onednn xnnpack eigen cpu");
+  CHECK(filtered("cpu") == "onednn xnnpack blas eigen cpu");
   CHECK(filtered("eigen::0,opencl:gpu,level_zero,hip") == "eigen");
   CHECK(filtered("eigen:1") ==
         "No enabled device matches 'eigen:1' in STEMK_DEVICE_FILTER (devices: "
-        "onednn:cpu:0, xnnpack:cpu:0, eigen:cpu:0, host:cpu:0)");
+        "onednn:cpu:0, xnnpack:cpu:0, blas:cpu:0, eigen:cpu:0, host:cpu:0)");
   CHECK(chain_of({{"STEMK_DEVICE_FILTER", "gpu:1,host"}}) == "cuda cpu");
   CHECK(chain_of({{"STEMK_DEVICE_FILTER", "2"}}) == "onednn");
   CHECK(chain_of({{"STEMK_DEVICE_FILTER", "cuda:2"}})

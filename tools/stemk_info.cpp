@@ -47,7 +47,8 @@ void print_text(const stemk::Report& report) {
   heading("Cache") << (report.cache_dir.empty() ? "none (no home folder)" : report.cache_dir)
                    << "\n\n";
   for (const stemk::ProviderStatus& provider : report.providers) {
-    heading(label(provider.kind)) << name(provider.state) << ": " << provider.reason << '\n';
+    heading(provider.kind == stemk::EpKind::Custom ? provider.name + ' ' : label(provider.kind))
+        << name(provider.state) << ": " << provider.reason << '\n';
     if (!provider.info.version.empty()) heading("") << "version " << provider.info.version << '\n';
     if (!provider.info.isa.empty()) heading("") << "ISA " << provider.info.isa << '\n';
     for (const std::string& device : provider.devices) heading("") << "device " << device << '\n';

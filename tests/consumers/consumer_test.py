@@ -226,6 +226,17 @@ class Slow(Consumer):
         self.call(*COMPILER, "program.cpp", *flags, *self.flags_of("stemk-compiled"))
         self.assert_exports_nothing_of_stemk("plugin.so")
 
+    def test_on_apples_processors_fastest_prefers_blas_for_large_products(self):
+        if "blas" not in self.call(BUILD / "tools/stemk-info").split("Chain")[-1]:
+            self.skipTest("it needs a BLAS")
+        isa = "neon" if os.uname().machine in ("aarch64", "arm64") else "avx2"
+        flags = ["-DSTEMK_WITH_BLAS=1", f"-DSTEMK_ONLY_ISA={isa}", "-ldl"]
+        self.call(*PLAIN, HERE / "apple_policy.cpp", *flags, "-o", "program")
+        self.assertEqual(self.call("./program", "apple"), "blas blas, cpu cpu, cpu cpu, cpu")
+        self.assertEqual(self.call("./program"), "cpu cpu, cpu cpu, cpu cpu, cpu")
+        self.environment["STEMK_BLAS_LIBRARY"] = "absent"
+        self.assertEqual(self.call("./program", "apple"), "cpu cpu, cpu cpu, cpu cpu, cpu")
+
     def test_without_exceptions_an_error_goes_to_the_handler_and_aborts(self):
         build = [*PLAIN, *WARNINGS, "-fno-exceptions", "-fno-rtti", ONE_ISA["CXXFLAGS"]]
         build += [HERE / "no_exceptions.cpp", "-o", "program"]
@@ -278,7 +289,8 @@ class Slow(Consumer):
     def test_each_header_compiles_alone_without_warnings(self):
         headers = (self.installed() / "include").rglob("*.hpp")
         flags = self.call("pkg-config", "--cflags", "stemk").replace("-I/usr/", "-isystem/usr/")
-        absent = [p for p in ("cuda", "onednn", "xnnpack", "eigen") if p.upper() not in flags]
+        names = ("cuda", "onednn", "xnnpack", "eigen", "ort")
+        absent = [f"/{name}" for name in names if f"WITH_{name.upper()}" not in flags]
         other_processor = ("avx",) if os.uname().machine == "aarch64" else ("neon",)
         command = [*COMPILER, "-std=c++20", "-fsyntax-only", *WARNINGS, *shlex.split(flags)]
         self.call_all(

@@ -135,7 +135,7 @@ class FaultyBackend {
 struct FaultyChain {
   [[nodiscard]] stemk::Options options(stemk::Options base = {}) {
     base.backends.push_back(stemk::named_backend<FaultyBackend>("test", &script));
-    base.disable = {"cuda", "onednn", "xnnpack", "eigen"};
+    base.disable = {"cuda", "onednn", "coreml", "directml", "xnnpack", "blas", "eigen"};
     if (base.cache_dir.empty()) base.cache_dir = folder.path().string();
     return isolated(base);
   }

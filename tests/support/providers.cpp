@@ -1,6 +1,7 @@
 #include "providers.hpp"
 
 #include <random>
+#include <stemk/core/system.hpp>
 
 namespace test {
 
@@ -15,7 +16,11 @@ TemporaryFolder::~TemporaryFolder() {
   std::filesystem::remove_all(path_, ignored);
 }
 
-bool is_brief() { return std::getenv("STEMK_TEST_BRIEF") != nullptr; }
+std::string variable(const char* name) {
+  return stemk::detail::environment_variable(name).value_or("");
+}
+
+bool is_brief() { return !variable("STEMK_TEST_BRIEF").empty(); }
 
 int seeds(int count) { return is_brief() ? (count + 7) / 8 : count; }
 
@@ -23,6 +28,7 @@ stemk::Options isolated(stemk::Options options) {
   static const TemporaryFolder cache;
   options.read_environment = false;
   if (options.cache_dir.empty()) options.cache_dir = cache.path().string();
+  if (options.ort_library.empty()) options.ort_library = variable("STEMK_TEST_ORT_LIBRARY");
   return options;
 }
 
@@ -34,27 +40,44 @@ void for_each_isa(const std::function<void(const stemk::Context&)>& body) {
   }
 }
 
+std::string why_unavailable(stemk::EpKind kind) {
+  stemk::Options options = isolated();
+  for (const stemk::EpKind other : stemk::known_providers()) {
+    if (other != kind && other != stemk::EpKind::Cpu) options.disable.emplace_back(other);
+  }
+  const stemk::Context context{options};
+  static_cast<void>(context.chain());
+  for (const stemk::ProviderStatus& provider : context.report().providers) {
+    if (provider.kind == kind && provider.state == stemk::ProviderState::Unavailable)
+      return provider.reason;
+  }
+  return {};
+}
+
 const std::string& why_no_gpu() {
-  static const std::string reason = []() -> std::string {
-    const stemk::Context context{isolated()};
-    static_cast<void>(failure_of([&] { static_cast<void>(context.gpu()); }));
-    for (const stemk::ProviderStatus& provider : context.report().providers) {
-      if (provider.kind == stemk::EpKind::Cuda &&
-          provider.state == stemk::ProviderState::Unavailable)
-        return provider.reason;
-    }
-    return {};
-  }();
+  static const std::string reason = why_unavailable(stemk::EpKind::Cuda);
   return reason;
 }
 
+bool is_absent(stemk::EpKind kind) {
+  using enum stemk::EpKind;
+  if (kind == Cuda) return !why_no_gpu().empty();
+  // The others are linked, so it is a fault if they cannot be created.
+  const bool is_opened = kind == Blas || kind == CoreML || kind == DirectML;
+  return !is_built_in(kind) || (is_opened && !why_unavailable(kind).empty());
+}
+
 void for_each_provider(const std::function<void(const stemk::Context&)>& body) {
-  const bool only_cuda = std::getenv("STEMK_TEST_SIMULATED_GPU") != nullptr;
+  if (const std::string entry = variable("STEMK_TEST_ORT_PROVIDER"); !entry.empty()) {
+    const std::string name = "ort:" + entry.substr(0, entry.find(';'));
+    INFO("provider ", name);
+    return body(stemk::Context{isolated({.threads = 2, .force = name, .ort_providers = entry})});
+  }
+  const bool only_cuda = !variable("STEMK_TEST_SIMULATED_GPU").empty();
   if (!only_cuda) for_each_isa(body);
   for (const stemk::EpKind kind : stemk::provider_order(stemk::Target::current())) {
     INFO("provider ", std::string(name(kind)));
-    if (kind == stemk::EpKind::Cuda ? !why_no_gpu().empty()
-                                    : kind == stemk::EpKind::Cpu || !is_built_in(kind) || only_cuda)
+    if (kind == stemk::EpKind::Cpu || (only_cuda && kind != stemk::EpKind::Cuda) || is_absent(kind))
       continue;
     body(stemk::Context{isolated({.threads = 2, .force = kind})});
   }

@@ -22,6 +22,9 @@ class TemporaryFolder {
   std::filesystem::path path_;
 };
 
+/// Empty if it is not set.
+std::string variable(const char* name);
+
 /// STEMK_TEST_BRIEF asks for a part of the work, for sanitizers and emulators.
 bool is_brief();
 /// How many of a property's `count` random cases to try.
@@ -40,10 +43,15 @@ struct LogText {
   [[nodiscard]] bool has(std::string_view part) const { return text.contains(part); }
 };
 
+/// Empty if the provider can be created, healthy or not.
+std::string why_unavailable(stemk::EpKind kind);
+/// Whether the provider is not built in, or this machine lacks the library that it opens.
+bool is_absent(stemk::EpKind kind);
 /// Empty if there is a GPU, healthy or not.
 const std::string& why_no_gpu();
 
 void for_each_isa(const std::function<void(const stemk::Context&)>& body);
+/// STEMK_TEST_ORT_PROVIDER, an entry of `Options::ort_providers`, makes that the only one.
 void for_each_provider(const std::function<void(const stemk::Context&)>& body);
 
 /// Calls `body(seed)` for each seed below `count` on every provider. A provider may decline some.

@@ -51,6 +51,12 @@ concept Backend = requires(B& backend, const GemmCall& call, const LayerProblem&
 
 namespace detail {
 
+/// The libraries that adapters open at run time. Empty means the usual one.
+struct LibraryFiles {
+  std::string blas;
+  std::string ort;
+};
+
 /// Thrown by an adapter whose library would spoil a NaN or infinity. The cpu kernels take that one
 /// call, even if the provider is forced.
 struct NonFiniteInput : Error {

@@ -12,26 +12,27 @@
 
 namespace stemk::inline STEMK_ABI {
 
-/// `Cpu` is stemk's own kernels, and is always there. `Custom` is one of `Options::backends`.
-enum class EpKind { Cpu, Cuda, CoreML, DirectML, OneDNN, Xnnpack, Eigen, Custom };
+/// `Cpu` is stemk's own kernels, and is always there. `Custom` is one of `Options::backends` or
+/// `Options::ort_providers`.
+enum class EpKind { Cpu, Cuda, CoreML, DirectML, OneDNN, Xnnpack, Eigen, Blas, Custom };
 
 /// Every kind but `Custom`.
-constexpr std::array<EpKind, 7> known_providers() {
+constexpr std::array<EpKind, 8> known_providers() {
   return {EpKind::Cpu,    EpKind::Cuda,    EpKind::CoreML, EpKind::DirectML,
-          EpKind::OneDNN, EpKind::Xnnpack, EpKind::Eigen};
+          EpKind::OneDNN, EpKind::Xnnpack, EpKind::Eigen,  EpKind::Blas};
 }
 
 /// The name for people, such as `oneDNN`.
 constexpr std::string_view label(EpKind kind) {
-  const std::array labels{"CPU",    "CUDA",    "CoreML", "DirectML",
-                          "oneDNN", "XNNPACK", "Eigen",  "Custom"};
+  const std::array labels{"CPU",     "CUDA",  "CoreML", "DirectML", "oneDNN",
+                          "XNNPACK", "Eigen", "BLAS",   "Custom"};
   return labels[static_cast<std::size_t>(kind)];
 }
 
 /// The name in settings, such as `onednn`.
 constexpr std::string_view name(EpKind kind) {
-  const std::array names{"cpu",    "cuda",    "coreml", "directml",
-                         "onednn", "xnnpack", "eigen",  "custom"};
+  const std::array names{"cpu",     "cuda",  "coreml", "directml", "onednn",
+                         "xnnpack", "eigen", "blas",   "custom"};
   return names[static_cast<std::size_t>(kind)];
 }
 
@@ -80,7 +81,9 @@ class KindList {
 
 /// The providers that a target supports, in order of preference.
 constexpr KindList provider_order(Target target) {
-  const auto order = [](auto... first) { return KindList(first..., EpKind::Eigen, EpKind::Cpu); };
+  const auto order = [](auto... first) {
+    return KindList(first..., EpKind::Blas, EpKind::Eigen, EpKind::Cpu);
+  };
   switch (target.system) {
     case Target::System::Linux:
       return target.aarch64 ? order(EpKind::Cuda, EpKind::Xnnpack)
@@ -98,7 +101,9 @@ constexpr bool is_built_in(EpKind kind) {
   return kind == EpKind::Cpu || (kind == EpKind::Cuda && STEMK_WITH_CUDA != 0) ||
          (kind == EpKind::OneDNN && STEMK_WITH_ONEDNN != 0) ||
          (kind == EpKind::Xnnpack && STEMK_WITH_XNNPACK != 0) ||
-         (kind == EpKind::Eigen && STEMK_WITH_EIGEN != 0);
+         (kind == EpKind::Eigen && STEMK_WITH_EIGEN != 0) ||
+         (kind == EpKind::Blas && STEMK_WITH_BLAS != 0) ||
+         ((kind == EpKind::CoreML || kind == EpKind::DirectML) && STEMK_WITH_ORT != 0);
 }
 
 /// What is known of a provider at compile time.

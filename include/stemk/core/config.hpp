@@ -19,8 +19,16 @@
 #ifndef STEMK_WITH_EIGEN
 #define STEMK_WITH_EIGEN 0
 #endif
-#define STEMK_HAS_ADAPTERS \
-  (STEMK_WITH_CUDA + STEMK_WITH_ONEDNN + STEMK_WITH_XNNPACK + STEMK_WITH_EIGEN > 0)
+#ifndef STEMK_WITH_BLAS
+#define STEMK_WITH_BLAS 0
+#endif
+#ifndef STEMK_WITH_ORT
+#define STEMK_WITH_ORT 0
+#endif
+#define STEMK_HAS_ADAPTERS                                                                         \
+  (STEMK_WITH_CUDA + STEMK_WITH_ONEDNN + STEMK_WITH_XNNPACK + STEMK_WITH_EIGEN + STEMK_WITH_BLAS + \
+       STEMK_WITH_ORT >                                                                            \
+   0)
 
 // 1 when the engine comes from the stemk library, and not from these headers.
 #ifndef STEMK_COMPILED
@@ -47,8 +55,8 @@
 #endif
 
 // Files that are configured differently get different symbols, so the linker cannot mix them.
-#define STEMK_PASTE(a, b, c, d, e, f, g) v0_1_0_##a##b##c##d##e##f##g
-#define STEMK_ABI_NAME(a, b, c, d, e, f, g) STEMK_PASTE(a, b, c, d, e, f, g)
+#define STEMK_PASTE(a, b, c, d, e, f, g, h, i) v0_1_0_##a##b##c##d##e##f##g##h##i
+#define STEMK_ABI_NAME(a, b, c, d, e, f, g, h, i) STEMK_PASTE(a, b, c, d, e, f, g, h, i)
 #if STEMK_EXCEPTIONS
 #define STEMK_ABI_ERRORS
 #elif defined(STEMK_ERROR_HANDLER)
@@ -63,7 +71,7 @@
 #endif
 #define STEMK_ABI                                                                          \
   STEMK_ABI_NAME(STEMK_WITH_CUDA, STEMK_WITH_ONEDNN, STEMK_WITH_XNNPACK, STEMK_WITH_EIGEN, \
-                 STEMK_COMPILED, STEMK_ABI_ISA, STEMK_ABI_ERRORS)
+                 STEMK_WITH_BLAS, STEMK_WITH_ORT, STEMK_COMPILED, STEMK_ABI_ISA, STEMK_ABI_ERRORS)
 
 #if defined(__x86_64__) || (defined(_M_X64) && !defined(_M_ARM64EC))
 #define STEMK_X86_64 1

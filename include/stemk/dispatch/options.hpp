@@ -86,6 +86,12 @@ struct Options {
   /// Returning false or throwing marks the provider unhealthy.
   std::function<bool(const Context&)> probe{};
   std::string workload{};  ///< Scopes remembered verdicts to one model.
+
+  std::string blas_library{};  ///< The file that `blas` opens, in place of the system's usual one.
+  std::string ort_library{};  ///< Likewise ONNX Runtime's, for `coreml`, `directml` and `ort:NAME`.
+  /// ONNX Runtime's providers, which follow `backends` as `ort:NAME`: a comma list of
+  /// `NAME;key=value;...`.
+  std::string ort_providers{};
 };
 
 }

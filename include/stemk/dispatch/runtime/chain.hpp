@@ -13,8 +13,8 @@ class Chain {
   STEMK_COLD Chain(Resources& resources, const Options& options,
                    std::unique_ptr<Supervisor> supervisor)
       : resources_(resources), supervisor_(std::move(supervisor)) {
-    std::vector<ProviderStatus> statuses =
-        resolve(resources.settings, options.backends, Target::current(), is_built_in, count_gpus);
+    std::vector<ProviderStatus> statuses = resolve(
+        resources.settings, options.backends, resources.settings.target, is_built_in, count_gpus);
     providers_ = std::vector<Provider>(statuses.size());
     for (std::size_t i = 0; i < statuses.size(); ++i) {
       ProviderStatus& status = statuses[i];
@@ -23,9 +23,7 @@ class Chain {
       provider.name.swap(status.name);
       provider.devices.swap(status.devices);
       provider.device = status.device;
-      provider.create = status.kind == EpKind::Custom
-                            ? options.backends[i].create
-                            : built_in_backend(status.kind, resources.machine());
+      provider.create = factory_at(i, status.kind, options.backends);
       provider.settle(status.state, status.reason);
       if (status.state == ProviderState::Untried) order_.push_back(&provider);
       if (status.kind == EpKind::Cpu) provider.info = resources.cpu.info();
@@ -163,6 +161,17 @@ class Chain {
   }
 
  private:
+  /// That of the provider at this place in the resolver's list.
+  [[nodiscard]] BackendFactory factory_at(std::size_t place, EpKind kind,
+                                          const std::vector<NamedBackend>& backends) const {
+    if (place < backends.size()) return backends[place].create;
+    const Settings& settings = resources_.settings;
+    if (kind != EpKind::Custom)
+      return built_in_backend(kind, resources_.machine(), settings.libraries);
+    return ort_backend(resources_.machine(), settings.libraries,
+                       settings.ort_providers[place - backends.size()]);
+  }
+
   [[noreturn]] STEMK_COLD static void throw_for(const Provider& provider, ProviderState state,
                                                 const std::string& reason) {
     if (state == ProviderState::Unhealthy) {

@@ -140,7 +140,12 @@ class ResolvedLayer final : public PlannedLayer {
     // A plan for a very long signal is an upper bound, and not a size to allocate.
     const bool affordable = problem_.input.elements() + problem_.output.elements() <= Index{1}
                                                                                           << 28;
-    return chooser.order(describe(problem_), problem_.operation, work, problem_.channels_last,
+    const Shape& input = problem_.input.shape();
+    const Index side = problem_.operation == Operation::Linear
+                           ? std::min({input[0] * input[2], input[1], problem_.out_channels})
+                           : 0;
+    return chooser.order(describe(problem_),
+                         {problem_.operation, work, problem_.channels_last, side},
                          affordable ? chain_.supervisor().trial(problem_, constants_) : nullptr);
   }
 

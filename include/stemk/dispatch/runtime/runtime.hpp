@@ -99,15 +99,19 @@ class Runtime final : public Engine {
       if (const auto known = gemm_orders_.find(problem); known != gemm_orders_.end())
         return known->second;
     }
-    Providers order = chooser.order(problem, Operation::Gemm, work, true, [&](Provider& provider) {
-      return [&] {
-        const ScratchPool::Lease memory = resources.scratch.claim(call.c.layout().elements());
-        const View<float> c{memory.data(), call.c.shape()};
-        const GemmCall trial{call.a,       call.b, c,      {.precision = call.options.precision},
-                             call.batches, call.m, call.n, call.k};
-        if (const char* declined = gemm_on(provider, trial)) fail(ErrorCode::Unsupported, declined);
-      };
-    });
+    const Index side = std::min({call.m, call.n, call.k});
+    Providers order =
+        chooser.order(problem, {Operation::Gemm, work, true, side}, [&](Provider& provider) {
+          return [&] {
+            const ScratchPool::Lease memory = resources.scratch.claim(call.c.layout().elements());
+            const View<float> c{memory.data(), call.c.shape()};
+            const GemmCall trial{
+                call.a,       call.b, c,      {.precision = call.options.precision},
+                call.batches, call.m, call.n, call.k};
+            if (const char* declined = gemm_on(provider, trial))
+              fail(ErrorCode::Unsupported, declined);
+          };
+        });
     const std::lock_guard lock{gemm_mutex_};
     if (gemm_orders_.size() >= 4096) gemm_orders_.clear();
     gemm_orders_.insert({problem, order});
@@ -123,7 +127,7 @@ class Runtime final : public Engine {
 STEMK_ENGINE_API std::shared_ptr<Engine> make_engine(const Options& options) {
   Settings settings = read_settings(options, environment_variable);
   if (settings.cache_dir.empty())
-    settings.cache_dir = default_cache_dir(Target::current(), environment_variable);
+    settings.cache_dir = default_cache_dir(settings.target, environment_variable);
   // Not make_shared, whose type tag is a unique symbol that keeps a plug-in loaded.
   return std::shared_ptr<Engine>{new Runtime(options, std::move(settings))};
 }

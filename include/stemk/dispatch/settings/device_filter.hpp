@@ -75,10 +75,16 @@ class DeviceFilter {
 
   [[nodiscard]] Term parse(std::string_view entry, std::string_view providers) const {
     const std::vector<std::string_view> parts = split(entry, ':');
-    if (parts.size() > 3) refuse("expected at most three parts, as in backend:type:number");
+    const auto is_prefix = [&](std::string_view part) {
+      return folded(part) == "ort" && !has_word(providers, "ort");
+    };
+    if (std::ssize(parts) - std::count_if(parts.begin(), parts.end(), is_prefix) > 3)
+      refuse("expected at most three parts, as in backend:type:number");
     Term term;
-    for (const std::string_view text : parts) {
-      const std::string part = canonical_name(text);
+    for (std::size_t i = 0; i < parts.size(); ++i) {
+      std::string part = canonical_name(parts[i]);
+      // `ort:NAME` is one part.
+      if (is_prefix(part) && i + 1 < parts.size()) part = ort_name(parts[++i]);
       if (const std::optional<Index> number = whole_number(part)) {
         if (term.number) refuse("it gives two numbers");
         term.number = number;

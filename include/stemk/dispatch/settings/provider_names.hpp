@@ -12,6 +12,21 @@ inline std::string canonical_name(std::string_view text) {
   return name == "xnn" ? "xnnpack" : name;
 }
 
+inline bool is_plain_name(std::string_view name) {
+  return !name.empty() &&
+         name.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789_-.") == std::string::npos;
+}
+
+/// Whether this is `ort:NAME`.
+inline bool is_ort_name(std::string_view name) {
+  return name.starts_with("ort:") && is_plain_name(name.substr(4));
+}
+
+/// The `ort:NAME` of an entry of `Options::ort_providers`.
+inline std::string ort_name(std::string_view entry) {
+  return concat("ort:", folded(entry.substr(0, entry.find(';'))));
+}
+
 /// Whether a device filter gives this word a meaning of its own.
 inline bool is_filter_word(const std::string& name) {
   return has_word("host, gpu, accelerator, opencl, level_zero, hip", name) || whole_number(name);
@@ -23,10 +38,7 @@ STEMK_COLD inline std::string provider_names(const std::vector<NamedBackend>& ba
   for (const EpKind kind : known_providers()) add_word(names, name(kind));
   for (const NamedBackend& backend : backends) {
     const std::string name = canonical_name(backend.name);
-    const bool plain =
-        !name.empty() &&
-        name.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789_-.") == std::string::npos;
-    if (!plain || has_word(names, name) || is_filter_word(name) || !backend.create) {
+    if (!is_plain_name(name) || has_word(names, name) || is_filter_word(name) || !backend.create) {
       fail(ErrorCode::InvalidSetting, "Invalid backend '", backend.name,
            "' in Options::backends (expected a factory, and an unused name of "
            "letters, digits, '_', '-' and '.')");

@@ -5,11 +5,18 @@
 
 namespace stemk::inline STEMK_ABI::detail {
 
+constexpr const char* not_built_in = "not built into this program";
+
 /// Why a known provider cannot be used in a build for a target, or null.
 inline const char* unavailability(EpKind kind, Target target, bool built_in) {
-  if (kind == EpKind::CoreML || kind == EpKind::DirectML) return "stemk has no kernels for it";
   if (!provider_order(target).contains(kind)) return "not supported on this platform";
-  return built_in ? nullptr : "not built into this program";
+  return built_in ? nullptr : not_built_in;
+}
+
+inline const char* device_type(const ProviderStatus& provider) {
+  const EpKind kind = provider.kind;
+  if (kind == EpKind::Cuda || kind == EpKind::CoreML || kind == EpKind::DirectML) return "gpu";
+  return is_ort_name(provider.name) && provider.name != "ort:cpu" ? "accelerator" : "cpu";
 }
 
 [[noreturn]] inline void fail_to_activate(const std::string& name, const std::string& reason) {
@@ -17,26 +24,32 @@ inline const char* unavailability(EpKind kind, Target target, bool built_in) {
        "': ", reason);
 }
 
-/// The caller's backends, the target's order, and then the known providers that it leaves out.
+/// The caller's backends, ONNX Runtime's providers, the target's order, and then the known
+/// providers that it leaves out.
 STEMK_COLD inline std::vector<ProviderStatus> all_providers(
-    const std::vector<NamedBackend>& backends, Target target, bool (*built_in)(EpKind)) {
-  std::vector<ProviderStatus> providers(backends.size() + known_providers().size());
+    const std::vector<NamedBackend>& backends, const std::vector<std::string>& ort_providers,
+    Target target, bool (*built_in)(EpKind)) {
+  std::vector<ProviderStatus> providers(backends.size() + ort_providers.size() +
+                                        known_providers().size());
   ProviderStatus* next = providers.data();
-  for (const NamedBackend& backend : backends) {
-    next->kind = EpKind::Custom;
-    next++->name = canonical_name(backend.name);
-  }
-  const auto add = [&](EpKind kind) {
+  const auto add = [&](EpKind kind, std::string_view name, const char* why_unavailable) {
     next->kind = kind;
-    if (const char* reason = unavailability(kind, target, built_in(kind))) {
+    if (why_unavailable != nullptr) {
       next->state = ProviderState::Unavailable;
-      next->reason = reason;
+      next->reason = why_unavailable;
     }
-    next++->name = name(kind);
+    next++->name = name;
   };
-  for (const EpKind kind : provider_order(target)) add(kind);
+  for (const NamedBackend& backend : backends)
+    add(EpKind::Custom, canonical_name(backend.name), nullptr);
+  for (const std::string& entry : ort_providers)
+    add(EpKind::Custom, ort_name(entry), built_in(EpKind::CoreML) ? nullptr : not_built_in);
+  const auto add_known = [&](EpKind kind) {
+    add(kind, name(kind), unavailability(kind, target, built_in(kind)));
+  };
+  for (const EpKind kind : provider_order(target)) add_known(kind);
   for (const EpKind kind : known_providers()) {
-    if (!provider_order(target).contains(kind)) add(kind);
+    if (!provider_order(target).contains(kind)) add_known(kind);
   }
   return providers;
 }
@@ -47,13 +60,15 @@ STEMK_COLD inline std::vector<ProviderStatus> resolve(const Settings& settings,
                                                       const std::vector<NamedBackend>& backends,
                                                       Target target, bool (*built_in)(EpKind),
                                                       int (*count_gpus)()) {
-  std::vector<ProviderStatus> providers = all_providers(backends, target, built_in);
+  std::vector<ProviderStatus> providers =
+      all_providers(backends, settings.ort_providers, target, built_in);
   std::vector<ListedDevice> devices;
   for (const ProviderStatus& provider : providers) {
     if (provider.state != ProviderState::Untried) continue;
-    const bool is_gpu = provider.kind == EpKind::Cuda;
-    const int count = !is_gpu ? 1 : settings.filter.counts_gpus() ? count_gpus() : 0;
-    for (int i = 0; i < count; ++i) devices.push_back({provider.name, is_gpu ? "gpu" : "cpu"});
+    const int count = provider.kind != EpKind::Cuda   ? 1
+                      : settings.filter.counts_gpus() ? count_gpus()
+                                                      : 0;
+    for (int i = 0; i < count; ++i) devices.push_back({provider.name, device_type(provider)});
   }
   std::string device_names;
   bool any_left = false;

@@ -20,6 +20,7 @@ inline std::string name_of(Policy policy) {
 }
 
 struct Settings {
+  Target target = Target::current();
   int threads = 0;
   std::string forced;  ///< A provider's name, or empty.
   std::string forced_by;
@@ -28,6 +29,8 @@ struct Settings {
   DeviceFilter filter;
   Policy policy = Policy::fastest;
   std::optional<int> max_isa;  ///< An index into `isa_names`.
+  LibraryFiles libraries;
+  std::vector<std::string> ort_providers;  ///< Each is `NAME;key=value;...`.
   std::string cache_dir;
   bool cache_bypass = false;
   bool cache_reset = false;
@@ -46,6 +49,7 @@ class SettingsReader {
         settings_(settings) {}
 
   STEMK_COLD void read() {
+    read_libraries();
     read_providers();
     read_threads();
     if (const auto* policy =
@@ -108,8 +112,34 @@ class SettingsReader {
   }
 
   [[nodiscard]] std::string provider(std::string_view word) const {
-    choice(word, "execution provider", providers_);
+    if (!is_ort_name(folded(word))) choice(word, "execution provider", providers_);
     return canonical_name(word);
+  }
+
+  void read_libraries() {
+    if (const auto* file = pick("blas_library", options_.blas_library, "STEMK_BLAS_LIBRARY"))
+      settings_.libraries.blas = file->value;
+    if (const auto* file = pick("ort_library", options_.ort_library, "STEMK_ORT_LIBRARY"))
+      settings_.libraries.ort = file->value;
+    if (const auto* list = pick("ort_providers", options_.ort_providers, "STEMK_ORT_PROVIDERS")) {
+      for (const std::string_view entry : split(list->value, ',')) {
+        if (!trimmed(entry).empty()) add_ort_provider(entry);
+      }
+    }
+  }
+
+  STEMK_COLD void add_ort_provider(std::string_view entry) {
+    const std::string name = ort_name(entry);
+    const std::vector<std::string_view> parts = split(entry, ';');
+    bool is_valid = is_ort_name(name) && !has_word(providers_, name);
+    for (std::size_t i = 1; i < parts.size(); ++i)
+      is_valid = is_valid && parts[i].find('=') != std::string_view::npos;
+    if (!is_valid) {
+      fail(ErrorCode::InvalidSetting, "Invalid entry '", trimmed(entry), "' in ", source(),
+           " (expected a name that is not listed yet, and then any ';key=value')");
+    }
+    add_word(providers_, name);
+    settings_.ort_providers.emplace_back(entry);
   }
 
   void read_providers() {
@@ -137,6 +167,8 @@ class SettingsReader {
     } else if (const auto* name =
                    pick("force", options_.force.text, "STEMK_EP_FORCE", "STEMMER_EP_FORCE")) {
       settings_.forced = provider(name->value);
+      // `ort:NAME` need not be listed.
+      if (!has_word(providers_, settings_.forced)) add_ort_provider(settings_.forced.substr(4));
     }
     if (!settings_.forced.empty()) settings_.forced_by = source();
     if (has_word(settings_.disabled, settings_.forced))
