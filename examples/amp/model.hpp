@@ -19,7 +19,7 @@ class Model {
   /// Takes any number of frames. The output may be the input.
   void process(const float* input, float* output, Index frames) {
     for (Index done = 0; done < frames; done += std::ssize(block_)) {
-      const Index count = std::min(frames - done, std::ssize(block_));
+      const Index count = std::min<Index>(frames - done, std::ssize(block_));
       std::copy_n(input + done, count, block_.data());
       play_block(output + done, count);
     }

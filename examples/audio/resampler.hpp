@@ -1,9 +1,9 @@
 // Converts audio of any sample type, channels and rate to stereo floats at a given rate.
 #pragma once
 
-#include <Eigen/Core>
 #include <algorithm>
 
+#include "eigen.hpp"
 #include "ffmpeg.hpp"
 
 namespace audio {

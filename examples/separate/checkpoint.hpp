@@ -22,7 +22,7 @@ class Checkpoint {
     data_begin_ = sizeof length + length;
     if (data_begin_ > size) throw std::runtime_error("it is cut short, inside its header");
     data_size_ = size - data_begin_;
-    std::string text(length, ' ');
+    std::string text(static_cast<std::size_t>(length), ' ');
     file_.read(text.data(), std::ssize(text));
     header_ = nlohmann::json::parse(text, nullptr, false);
     if (!header_.is_object()) throw std::runtime_error("its header is not valid JSON");

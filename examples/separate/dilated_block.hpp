@@ -7,9 +7,10 @@
 // ones to ones, so the second norm can be done there, and all after it is one fused layer.
 #pragma once
 
-#include <Eigen/QR>
-
 #include "model_graph.hpp"
+
+// After checkpoint.hpp, which chooses the type of its indices.
+#include <Eigen/QR>
 
 namespace separate {
 

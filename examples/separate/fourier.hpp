@@ -1,9 +1,9 @@
 // FFmpeg's Fourier transform of a real signal.
 #pragma once
 
-#include <Eigen/Core>
 #include <complex>
 
+#include "../audio/eigen.hpp"
 #include "../audio/ffmpeg.hpp"
 
 namespace separate {

@@ -1,11 +1,12 @@
 // Eigen's side of stemk's views, and the statistics that normalisation needs.
 #pragma once
 
-#include <Eigen/Core>
 #include <algorithm>
 #include <cmath>
 #include <stemk/stemk.hpp>
 #include <vector>
+
+#include "../audio/eigen.hpp"
 
 namespace separate {
 

@@ -14,8 +14,7 @@ ln -s /usr/include/{CLI,benchmark,nlohmann,eigen3/Eigen} /usr/include/*-linux-gn
 flags=(-std=c++23 -O0 -g0 -fno-sanitize=undefined -Wall -Wextra -Wpedantic -Wconversion -Wshadow -Werror
   -Iinclude -Ikernels -Ibench -isystem "$work" -isystem "$onnxruntime"
   -DSTEMK_{COMPILED,WITH_EIGEN,WITH_BLAS,WITH_ORT}'=1' -DSTEMK_{LAYERS_DIR,MIN_TIME}'=""'
-  # mingw-w64 then deprecates the functions that MSVC does, such as _wgetenv and getpid.
-  -D__MINGW_MSVC_COMPAT_WARNINGS)
+  -include tests/cross/like_msvc.h)
 
 for target in "$@"; do
   echo "compiling for $target"
