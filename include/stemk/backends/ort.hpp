@@ -99,8 +99,8 @@ class OrtBackend {
   void gemm(const GemmCall& call, ScratchPool& scratch, Workers& workers) {
     const Shape& a_shape = call.a.shape();
     const Shape& b_shape = call.b.shape();
-    const Index a_size = round_up(a_shape.elements(), line_floats);
-    const ScratchPool::Lease lease = scratch.claim(a_size + b_shape.elements());
+    const Index a_size = round_up(call.a.layout().elements(), line_floats);
+    const ScratchPool::Lease lease = scratch.claim(a_size + call.b.layout().elements());
     float* const a = lease.data();
     float* const b = a + a_size;
     ort::stage(machine_, workers, call.a, {a, a_shape});

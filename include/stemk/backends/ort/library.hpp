@@ -50,14 +50,16 @@ class Library {
     const std::unique_ptr<OrtStatus, decltype(api_->ReleaseStatus)> status{failure,
                                                                            api_->ReleaseStatus};
     const std::string_view message = trimmed(api_->GetErrorMessage(failure));
-    // It has no code for these.
-    if (message.find("bad_alloc") != std::string_view::npos ||
-        message.find("bad allocation") != std::string_view::npos ||
-        message.find("Failed to allocate") != std::string_view::npos ||
-        message.find("pthread_create failed") != std::string_view::npos)
+    // Mostly the wording alone tells a shortage or a refusal from a fault.
+    const auto says = [lower = folded(message)](const char* words) {
+      return lower.find(words) != std::string::npos;
+    };
+    if (says("bad_alloc") || says("bad allocation") || says("failed to allocate") ||
+        says("pthread_create failed"))
       throw std::bad_alloc();
-    fail(api_->GetErrorCode(failure) == ORT_NOT_IMPLEMENTED ? ErrorCode::Unsupported
-                                                            : ErrorCode::ProviderFailed,
+    const bool is_refusal = api_->GetErrorCode(failure) == ORT_NOT_IMPLEMENTED ||
+                            says("not support") || says("unsupported");
+    fail(is_refusal ? ErrorCode::Unsupported : ErrorCode::ProviderFailed,
          "ONNX Runtime: ", message);
   }
 

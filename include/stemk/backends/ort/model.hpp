@@ -63,7 +63,7 @@ class Model {
   void constant(const char* name, const Shape& shape, const float* values) {
     static_assert(std::endian::native == std::endian::little);
     const std::string_view raw{reinterpret_cast<const char*>(values),
-                               to_size(shape.elements()) * sizeof(float)};
+                               shape.elements() * sizeof(float)};
     node_.text(1, name);
     graph_.part(5, Message{}.numbers(1, shape).number(2, fp32).text(8, name).text(9, raw));
   }

@@ -94,9 +94,8 @@ class Sessions {
   [[nodiscard]] Owned<OrtValue> wrap(const Operand& operand) const {
     const std::vector<std::int64_t> sizes(operand.shape.begin(), operand.shape.end());
     return api_.make(api_->ReleaseValue, api_->CreateTensorWithDataAsOrtValue, host_.get(),
-                     const_cast<float*>(operand.data),
-                     to_size(operand.shape.elements()) * sizeof(float), sizes.data(), sizes.size(),
-                     ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT);
+                     const_cast<float*>(operand.data), operand.shape.elements() * sizeof(float),
+                     sizes.data(), sizes.size(), ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT);
   }
 
   Library api_;
