@@ -9,7 +9,7 @@
 
 #include "model_graph.hpp"
 
-// After checkpoint.hpp, which chooses the type of its indices.
+// After model_graph.hpp, which chooses the type of its indices.
 #include <Eigen/QR>
 
 namespace separate {
