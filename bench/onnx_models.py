@@ -6,6 +6,7 @@ import math
 import time
 import warnings
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -126,7 +127,7 @@ MODELS: dict[str, Callable[[], Case]] = {
 }
 
 
-def match(case: Case) -> float:
+def match(case: Case, precision: str) -> float:
     """Of the first output, in decibels."""
     model, feed = onnx.load(case.path), case.feeds[0]
     if case.chaotic:
@@ -138,14 +139,16 @@ def match(case: Case) -> float:
         next(node for node in model.graph.node if case.chaotic in node.output).output[0] = "unused"
         feed = feed | {case.chaotic: outputs[-1]}
     expected = outputs[0] if case.expected is None else case.expected
-    error = expected - stemk.session(model.SerializeToString()).run(None, feed)[0]
+    error = (
+        expected - stemk.session(model.SerializeToString(), precision=precision).run(None, feed)[0]
+    )
     return 20 * math.log10(numpy.linalg.norm(expected) / numpy.linalg.norm(error))
 
 
-def race(case: Case, threads: int, rounds: int) -> str:
+def race(case: Case, precision: str, threads: int, rounds: int) -> str:
     path, feeds = case.path, case.feeds
     sessions, starts = [], []
-    for make in (onnxruntime.InferenceSession, stemk.session):
+    for make in (onnxruntime.InferenceSession, partial(stemk.session, precision=precision)):
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads
         options.add_session_config_entry("session.force_spinning_stop", "1")
@@ -173,6 +176,7 @@ def main() -> None:
     parser.add_argument("models", nargs="*", help="default: " + " ".join(MODELS))
     parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
     parser.add_argument("--rounds", type=int, default=2)
+    parser.add_argument("--precision", default="fp32", help="the plug-in's")
     arguments = parser.parse_args()
     if unknown := set(arguments.models) - set(MODELS):
         parser.error(f"unknown models: {', '.join(unknown)}")
@@ -182,9 +186,10 @@ def main() -> None:
     print("Model | Threads | Without | With | Speed | Load + first run, without | with")
     for name in arguments.models or MODELS:
         case = MODELS[name]()
-        print(f"{name} matches to {match(case):.0f} dB")
+        print(f"{name} matches to {match(case, arguments.precision):.0f} dB")
         for threads in arguments.threads:
-            print(f"{name} | {threads} | {race(case, threads, arguments.rounds)}", flush=True)
+            result = race(case, arguments.precision, threads, arguments.rounds)
+            print(f"{name} | {threads} | {result}", flush=True)
 
 
 if __name__ == "__main__":

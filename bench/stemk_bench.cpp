@@ -21,6 +21,8 @@ struct Request {
   int threads = 0;
   std::string layout = "first";
   std::string precision = "fp32";
+  std::string activation = "none";
+  std::string weights = "fp32";
   bool remember = false;
 };
 
@@ -57,9 +59,7 @@ class Session final : public benchmark::BenchmarkReporter {
   explicit Session(const Request& request)
       : request_(request),
         providers_(request.providers),
-        precision_(request.precision == "exact"  ? stemk::Precision::exact
-                   : request.precision == "fp32" ? stemk::Precision::fp32
-                                                 : stemk::Precision::reduced) {
+        precision_(precisions().at(request.precision)) {
     for (const std::string& name : request.lists) lists_.push_back(load_list(name));
     if (providers_.empty()) {
       providers_ = stemk::Context{{.threads = request.threads}}.chain();
@@ -84,7 +84,8 @@ class Session final : public benchmark::BenchmarkReporter {
     const stemk::Report report = contexts_[0].report();
     std::cout << "stemk " << report.version << " on " << report.processor << " (" << report.isa
               << "), " << report.threads << " thread(s), channels " << request_.layout
-              << ", precision " << request_.precision
+              << ", precision " << request_.precision << ", activation " << request_.activation
+              << ", weights " << request_.weights
               << "\nMeasured: " << std::lround(peak_.flops / 1e9) << " GFLOP/s peak, "
               << std::lround(peak_.bytes / 1e9)
               << " GB/s copy. Rates count the direct algorithm's arithmetic, so they can pass the "
@@ -117,12 +118,21 @@ class Session final : public benchmark::BenchmarkReporter {
   }
 
  private:
+  [[nodiscard]] Workload workload_of(const Layer& layer) const {
+    Workload workload{layer, request_.layout == "last"};
+    if (layer.operation != Operation::Gemm)
+      workload.activation = activations().at(request_.activation);
+    if (request_.weights == "fp16") workload.store_weights_as<stemk::Float16>();
+    if (request_.weights == "bf16") workload.store_weights_as<stemk::BFloat16>();
+    return workload;
+  }
+
   void remember_winners() const {
     const stemk::Context context{{.threads = request_.threads, .policy = stemk::Policy::measure}};
     for (const bench::List& list : lists_) {
       std::cerr << "Finding and storing the winners of " << list.name << '\n';
       for (const Row& row : list.rows)
-        plan_with_stemk(context, Workload{row.layer, request_.layout == "last"}, precision_).run();
+        plan_with_stemk(context, workload_of(row.layer), precision_.level).run();
     }
   }
 
@@ -157,21 +167,22 @@ class Session final : public benchmark::BenchmarkReporter {
       const bool terminal = isatty(STDERR_FILENO) != 0;
       std::cerr << (terminal ? "\r\033[K[" : "[") << number << '/' << layers_ << "] "
                 << row.layer.description() << (terminal ? "" : "\n");
-      workload_.emplace(row.layer, request_.layout == "last");
+      workload_.reset();
+      workload_ = workload_of(row.layer);
     }
     try {
       StemkRunner runner = providers_[column] == resident
-                               ? plan_resident(contexts_[column], *workload_, precision_)
-                               : plan_with_stemk(contexts_[column], *workload_, precision_);
-      const double error = workload_->error_of([&] {
+                               ? plan_resident(contexts_[column], *workload_, precision_.level)
+                               : plan_with_stemk(contexts_[column], *workload_, precision_.level);
+      cell.error = workload_->error_of([&] {
         runner.run();
         runner.fetch();
       });
-      cell.failed = !(error <= (precision_ == stemk::Precision::reduced ? 1e-2 : 5e-6));
-      cell.note = cell.failed
-                      ? stemk::detail::concat(providers_[column], " is wrong on ",
-                                              row.layer.description(), ": relative error ", error)
-                      : runner.algorithm();
+      cell.failed = !(cell.error <= precision_.tolerance);
+      cell.note = cell.failed ? stemk::detail::concat(providers_[column], " is wrong on ",
+                                                      row.layer.description(), ": relative error ",
+                                                      cell.error)
+                              : runner.algorithm();
       if (!cell.failed) runner_ = std::move(runner);
     } catch (const stemk::Error& error) {
       cell = {0, error.what(), error.code() != stemk::ErrorCode::Unsupported};
@@ -191,6 +202,7 @@ class Session final : public benchmark::BenchmarkReporter {
       for ([[maybe_unused]] const auto iteration : state) runner_.run();
     }
     state.SetLabel(runner_.algorithm());
+    state.counters["error"] = row.cells[column].error;
     state.counters["count"] = static_cast<double>(row.layer.count);
     state.counters["flops"] = {row.layer.flops(), benchmark::Counter::kIsIterationInvariantRate};
     state.counters["peak_flops"] = peak_.flops;
@@ -198,7 +210,7 @@ class Session final : public benchmark::BenchmarkReporter {
 
   Request request_;
   std::vector<std::string> providers_;
-  stemk::Precision precision_;
+  Precision precision_;
   std::vector<bench::List> lists_;
   std::vector<stemk::Context> contexts_;
   std::map<std::string, std::string> libraries_;
@@ -244,7 +256,13 @@ int main(int argc, char** argv) try {
       ->check(CLI::IsMember({"first", "last"}))
       ->capture_default_str();
   app.add_option("--precision", request.precision)
-      ->check(CLI::IsMember({"exact", "fp32", "reduced"}))
+      ->check(CLI::IsMember(bench::precisions()))
+      ->capture_default_str();
+  app.add_option("--activation", request.activation, "Fused into each layer")
+      ->check(CLI::IsMember(bench::activations()))
+      ->capture_default_str();
+  app.add_option("--weights", request.weights, "The type in which they are stored")
+      ->check(CLI::IsMember({"fp32", "fp16", "bf16"}))
       ->capture_default_str();
   app.add_flag("--remember", request.remember,
                "First find each layer's fastest provider, and store it for the default policy");

@@ -28,16 +28,18 @@ inline StemkRunner plan_on_views(const stemk::Context& context, const Workload& 
   };
   stemk::ConvTransposeOptions options = layer.options();
   options.precision = precision;
+  options.activation = workload.activation.fused;
   switch (layer.operation) {
     case Operation::Linear:
-      return runner(stemk::Linear{context, x.layout(), w, workload.bias, {.precision = precision}});
-    case Operation::Conv:
       return runner(
-          stemk::Conv{context,
-                      x.layout(),
-                      w,
-                      workload.bias,
-                      {layer.stride, layer.pad, layer.dilation, layer.groups, precision}});
+          stemk::Linear{context, x.layout(), w, workload.bias, {precision, options.activation}});
+    case Operation::Conv:
+      return runner(stemk::Conv{
+          context,
+          x.layout(),
+          w,
+          workload.bias,
+          {layer.stride, layer.pad, layer.dilation, layer.groups, precision, options.activation}});
     case Operation::ConvTranspose:
       return runner(stemk::ConvTranspose{context, x.layout(), w, workload.bias, options});
     default:

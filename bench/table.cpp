@@ -29,8 +29,8 @@ class Printer {
     for (const Cell& cell : cells)
       std::print(out_, "{:>{}}", cell.failed ? "FAILED" : duration(cell.seconds), time_width);
     if (const Cell& cell = cells[featured_]; cell.seconds > 0 && flops > 0) {
-      std::print(out_, "{:9.0f}{:7.0f}%  {}", flops / cell.seconds / 1e9,
-                 100 * flops / cell.seconds / peak_.flops, cell.note);
+      std::print(out_, "{:9.0f}{:7.0f}%{:9.1e}  {}", flops / cell.seconds / 1e9,
+                 100 * flops / cell.seconds / peak_.flops, cell.error, cell.note);
     }
     out_ << '\n';
   }
@@ -49,6 +49,7 @@ class Printer {
       double logarithms = 0;
       for (const Row* row : rows) {
         sums[i].seconds += row->cells[i].seconds * static_cast<double>(row->layer.count);
+        sums[i].error = std::max(sums[i].error, row->cells[i].error);
         logarithms += std::log(row->cells[i].seconds);
       }
       means[i].seconds = std::exp(logarithms / static_cast<double>(rows.size()));
@@ -87,12 +88,12 @@ void print_table(std::ostream& out, const List& list, const std::vector<std::str
 
   std::print(out, "\n{:{}}count", list.name, name_width);
   for (const std::string& provider : providers) std::print(out, "{:>{}}", provider, time_width);
-  out << "  GFLOP/s of peak  (" << providers[featured] << ")\n";
+  out << "  GFLOP/s of peak    error  (" << providers[featured] << ")\n";
   Printer printer{out, providers.size(), featured, peak};
   for (const Row* row : all)
     printer.line(row->layer.description(), std::to_string(row->layer.count), row->cells,
                  row->layer.flops());
-  out << std::string(name_width + 22 + time_width * providers.size(), '-') << '\n';
+  out << std::string(name_width + 31 + time_width * providers.size(), '-') << '\n';
   if (!products.empty() && !convolutions.empty()) {
     printer.totals("convolutions", convolutions, false);
     printer.totals("products", products, false);

@@ -12,6 +12,7 @@ struct Cell {
   double seconds = 0;  ///< 0 if there is no time.
   std::string note{};  ///< The algorithm, or why there is no time.
   bool failed = false;
+  double error = 0;  ///< Relative. A total has the largest of its layers.
 };
 
 struct Row {
@@ -24,7 +25,7 @@ struct List {
   std::vector<Row> rows;
 };
 
-/// Rates and algorithms are those of the provider in column `featured`.
+/// Rates, errors and algorithms are those of the provider in column `featured`.
 void print_table(std::ostream& out, const List& list, const std::vector<std::string>& providers,
                  std::size_t featured, const Peak& peak);
 

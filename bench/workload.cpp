@@ -50,7 +50,7 @@ double Workload::error_of(const std::function<void()>& run) const {
       const Shape place = detail::unravel(
           i < 2 ? i * (size - 1) : static_cast<Index>(random()) % size, result.shape());
       const double expected = exact(place).value;
-      error += std::pow(detail::element(result, place) - expected, 2);
+      error += std::pow(detail::element(result, place) - activation.exact(expected), 2);
       norm += expected * expected;
     }
     return std::sqrt(error / norm);

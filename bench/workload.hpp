@@ -3,7 +3,9 @@
 
 #include <functional>
 #include <stemk/core/buffer.hpp>
+#include <stemk/core/half.hpp>
 
+#include "arithmetic.hpp"
 #include "layer_list.hpp"
 
 namespace bench {
@@ -12,11 +14,20 @@ class Workload {
  public:
   Workload(const Layer& source, bool last);
 
-  /// Runs once on an output of NaN, and returns the relative error of a sample of the outputs.
+  /// Gives the weights values that a checkpoint of this type could hold.
+  template <class Half>
+  void store_weights_as() const {
+    for (float& value : std::span{weight.data(), weight.shape().elements()})
+      value = static_cast<float>(stemk::detail::truncated<Half>(value));
+  }
+
+  /// Runs once on an output of NaN, and returns the relative error of a sample of the outputs,
+  /// over their size before the activation.
   double error_of(const std::function<void()>& run) const;
 
   Layer layer;
   bool channels_last;
+  Activation activation;  ///< A `gemm` has none.
   stemk::View<float> input;
   stemk::View<float> weight;
   stemk::View<float> bias;

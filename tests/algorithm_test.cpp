@@ -20,6 +20,12 @@ bool is_fast(const cpu::Candidate& candidate) {
   return candidate.family == cpu::Candidate::Family::Fast;
 }
 
+double tolerance_on(const std::string& algorithm) {
+  return tolerance_of(algorithm.ends_with("int8")    ? stemk::Precision::int8
+                      : algorithm.ends_with("int16") ? stemk::Precision::reduced
+                                                     : stemk::Precision::fp32);
+}
+
 std::string name_of(const cpu::Scheme& scheme) {
   return stemk::detail::concat(scheme.is_fourier() ? "fft F(" : "winograd F(", scheme.outputs, ",",
                                scheme.taps, ")");
@@ -73,14 +79,22 @@ struct Trial {
     return kernel->algorithm();
   }
 
-  /// Calls `check(output)` after each algorithm that the planner could choose.
-  void for_each_result(const cpu::Isa& isa, const std::function<void(const Tensor&)>& check) const {
+  /// Checks each algorithm that the planner could choose.
+  void check_each(const cpu::Isa& isa, const Expected& expected) const {
+    for_each_result(isa, [&](const Tensor& output, const std::string& algorithm) {
+      check_result(output, expected, tolerance_on(algorithm));
+    });
+  }
+
+  /// Calls `check(output, name)` after each of those.
+  void for_each_result(const cpu::Isa& isa,
+                       const std::function<void(const Tensor&, const std::string&)>& check) const {
     Random random{0};
     for (const cpu::Candidate& candidate : candidates({isa, {}})) {
       const Tensor output{problem.output, random};
       const std::string name = run(candidate, {isa, {}}, {layer.input, output});
       INFO(name, " on ", std::string(isa.name), ", ", layer.description());
-      check(output);
+      check(output, name);
     }
   }
 };
@@ -89,11 +103,9 @@ struct Trial {
 /// `seen`.
 void check_algorithms(LayerCase layer, bool fused, const stemk::ParallelFor& order, Random& random,
                       std::set<std::string>& seen) {
-  if (random.one_in(4)) {
-    layer.options.precision = stemk::Precision::reduced;
-    keep_eight_bits(layer.input);
-    keep_eight_bits(layer.weights);
-  }
+  layer.options.precision = stemk::Precision::int8;  // It allows every algorithm.
+  if (random.one_in(4)) truncate_to<stemk::Float16>(layer.weights);
+  if (random.one_in(5)) truncate_to<stemk::BFloat16>(layer.weights);
   const Expected sums = layer.expected();
   if (fused) layer.options.activation = any_activation(random, layer.out_channels() % 2 == 0);
   const Trial trial{layer};
@@ -120,12 +132,9 @@ void check_algorithms(LayerCase layer, bool fused, const stemk::ParallelFor& ord
             trial.run(candidate, {isa, caches, threads},
                       {layer.input, output, fused ? &addend_view : nullptr}, order);
         INFO(name, " on ", std::string(isa.name), " with ", threads, " threads");
-        if (!name.empty()) check_result(output, expected);
+        if (!name.empty()) check_result(output, expected, tolerance_on(name));
         seen.insert(name);
-        // Which of two NaNs survives is the processor's choice.
-        std::vector<float> values = output.values();
-        std::replace_if(values.begin(), values.end(), [](float x) { return std::isnan(x); }, NAN);
-        return values;
+        return comparable_values(output);
       };
       CHECK(same_bits(run_on(1), run_on(random.pick({2, 3, 7}))));
     }
@@ -136,8 +145,11 @@ void check_all_were_seen(const std::set<std::string>& seen) {
   if (is_brief()) return;
   std::vector<std::string> names{"direct along positions", "direct along channels",
                                  "depthwise along channels", "depthwise along positions"};
-  if (isas().back().kernels.has(cpu::Format::Bf16Pairs))
-    names.emplace_back("direct along channels in bf16");
+  for (const cpu::Format format :
+       {cpu::Format::Fp16, cpu::Format::Bf16, cpu::Format::Int16, cpu::Format::Int8}) {
+    if (isas().back().kernels.has(format))
+      names.push_back(std::string("direct along channels") + describe(format));
+  }
   for (const cpu::Scheme& scheme : cpu::schemes_for({{.kernel = 5}})) {
     if (scheme.transforms() && !scheme.is_fourier()) names.push_back(name_of(scheme));
   }
@@ -349,24 +361,18 @@ TEST_CASE("no algorithm overflows where plain sums do not") {
   Random random{1};
   for (LayerCase layer : {LayerCase::of(false, {1, 16, 9, 9}, {5, 16, 3, 3}, 1, 1),
                           LayerCase::of(false, {1, 16, 50}, {5, 16, 7}, 2, 3),
+                          LayerCase::of(false, {1, 64, 20}, {5, 64, 1}),
                           LayerCase::of(true, {1, 16, 20}, {16, 5, 8}, 2)}) {
     for (const bool huge_input : {true, false}) {
-      layer.fill(Order::Dense, random).options.precision = stemk::Precision::reduced;
+      layer.fill(Order::Dense, random).options.precision = stemk::Precision::int8;
       const Tensor& huge = huge_input ? layer.input : layer.weights;
       const Tensor& small = huge_input ? layer.weights : layer.input;
       for_each_place(huge.shape(), [&](const Shape& place) { at(huge, place) *= FLT_MAX; });
       for_each_place(small.shape(), [&](const Shape& place) { at(small, place) /= 128; });
-      keep_eight_bits(huge);
-      keep_eight_bits(small);
+      huge.data()[0] = FLT_MAX;
       const Trial trial{layer};
       const Expected expected = layer.expected();
-      for (const cpu::Isa& isa : isas())
-        trial.for_each_result(isa, [&](const Tensor& output) { check_result(output, expected); });
-
-      huge.data()[0] = FLT_MAX;  // It would round up to infinity in bf16.
-      trial.for_each_result(isas().back(), [&](const Tensor& output) {
-        CHECK(relative_error(output, layer.expected()) < 1e-2);
-      });
+      for (const cpu::Isa& isa : isas()) trial.check_each(isa, expected);
     }
   }
 }
@@ -412,8 +418,10 @@ TEST_CASE("every algorithm keeps the error within the contract") {
                           LayerCase::of(true, {1, 512, 10, 10}, {512, 8, 4, 4}, 2, 1)}) {
     const Expected expected = layer.fill(Order::Dense, random).expected();
     for (const cpu::Isa& isa : isas()) {
-      Trial{layer}.for_each_result(
-          isa, [&](const Tensor& output) { CHECK(relative_error(output, expected) < 3.5e-6); });
+      Trial{layer}.for_each_result(isa,
+                                   [&](const Tensor& output, const std::string& /*algorithm*/) {
+                                     CHECK(relative_error(output, expected) < 3.5e-6);
+                                   });
     }
   }
 }
@@ -436,9 +444,10 @@ TEST_CASE("every algorithm keeps the contract on tones that one-signed weights r
       });
       const Expected expected = layer.expected();
       const std::vector<double> levels = layer.levels();
-      Trial{layer}.for_each_result(isas().back(), [&](const Tensor& output) {
-        CHECK(worst_channel_error(output, expected, levels) <= 5e-6);
-      });
+      Trial{layer}.for_each_result(isas().back(),
+                                   [&](const Tensor& output, const std::string& /*algorithm*/) {
+                                     CHECK(worst_channel_error(output, expected, levels) <= 5e-6);
+                                   });
     }
   }
 }

@@ -38,6 +38,7 @@ sources = [
   'limits_test.cpp',
   'numerics_test.cpp',
   'operations_test.cpp',
+  'precision_test.cpp',
   'processor_test.cpp',
   'settings_test.cpp',
   'stream_test.cpp',

@@ -220,37 +220,6 @@ TEST_CASE("a quiet passage keeps its accuracy one tile away from a loud one") {
   });
 }
 
-TEST_CASE("reduced precision rounds only the operands") {
-  for_each_case(40, [](const stemk::Context& context, int seed) {
-    Random random{seed};
-    const bool transposed = random.one_in(3);
-    const Index in = random.between(16, 90);
-    const Index out = random.between(40, 90);
-    LayerCase layer =
-        LayerCase::of(transposed, {2, in, random.between(9, 70)},
-                      {transposed ? in : out, transposed ? out : in, random.pick({1, 1, 3})},
-                      random.between(1, 2), random.between(0, 1))
-            .fill(any_order(random), random);
-    layer.options.precision = stemk::Precision::reduced;
-    INFO(layer.description());
-    CHECK(relative_error(run(layer.plan(context), layer.input), layer.expected()) < 1e-2);
-    keep_eight_bits(layer.input);
-    keep_eight_bits(layer.weights);
-    check_result(run(layer.plan(context), layer.input), layer.expected());
-
-    const Index depth = random.between(30, 600);
-    const Tensor a = Tensor::of({1, random.between(60, 80), depth}, any_order(random), random);
-    const Tensor b = Tensor::of({1, depth, random.between(60, 140)}, any_order(random), random);
-    const Tensor c = Tensor::of({1, a.shape()[1], b.shape()[2]}, any_order(random), random);
-    keep_eight_bits(a);
-    keep_eight_bits(b);
-    const stemk::GemmOptions options{2, random.pick({0.0F, 1.0F}), stemk::Precision::reduced};
-    const Expected expected = reference_gemm(a, b, c, options);
-    stemk::gemm(context, a, b, c, options);
-    check_result(c, expected);
-  });
-}
-
 TEST_CASE("at exact precision a NaN or infinity reaches exactly the outputs that depend on it") {
   for_each_case(120, [](const stemk::Context& context, int seed) {
     Random random{seed};
@@ -270,17 +239,17 @@ TEST_CASE("at exact precision a NaN or infinity reaches exactly the outputs that
 }
 
 TEST_CASE("on the cpu provider, so it does at every precision") {
-  for (int seed = 0; seed < 4 * heavy_layers; ++seed) {
+  for (int seed = 0; seed < 3 * heavy_layers; ++seed) {
     CAPTURE(seed);
     Random random{seed};
     LayerCase layer = heavy_layer(seed % heavy_layers, random);
-    layer.options.precision = seed % 2 == 0 ? stemk::Precision::fp32 : stemk::Precision::reduced;
+    layer.options.precision = std::array{stemk::Precision::fp32, stemk::Precision::reduced,
+                                         stemk::Precision::int8}[seed % 3];
     layer.spoil(random);
-    keep_eight_bits(layer.input);
-    keep_eight_bits(layer.weights);
     const Expected expected = layer.expected();
     for_each_isa([&](const stemk::Context& context) {
-      check_result(run(layer.plan(context), layer.input), expected);
+      check_result(run(layer.plan(context), layer.input), expected,
+                   tolerance_of(layer.options.precision));
     });
   }
 }

@@ -83,7 +83,7 @@ constexpr std::uint32_t intel = 0x756e6547;
 struct Cpuid {
   Cpuid(std::uint32_t vendor, std::uint32_t signature, const std::vector<Cache>& caches) {
     leaves[{0, 0}] = {0x10, vendor, 0, 0};
-    leaves[{1, 0}] = {signature, 0, 1U << 12 | 1U << 27 | 1U << 28, 0};
+    leaves[{1, 0}] = {signature, 0, 1U << 12 | 1U << 27 | 1U << 28 | 1U << 29, 0};
     leaves[{7, 0}] = {0, 1U << 5, 0, 0};
     leaves[{0x80000000, 0}] = {vendor == amd ? 0x80000028 : 0x80000008, 0, 0, 0};
     leaves[{0x80000001, 0}] = {0, 0, vendor == amd ? 1U << 22 : 0, 0};
@@ -106,7 +106,7 @@ struct Cpuid {
     leaves[{leaf, subleaf}][word] |= 1U << bit;
     return *this;
   }
-  Cpuid& with_avx512() { return set(7, 1, 8).set(7, 1, 16).set(7, 0, 5, 1); }
+  Cpuid& with_avx512() { return set(7, 1, 8).set(7, 1, 16).set(7, 1, 30); }
 
   cpu::Processor detect(std::uint32_t state = 0xe7) {
     return cpu::x86_processor(
@@ -152,15 +152,27 @@ TEST_CASE("an x86 core is known by its vendor, family and model") {
 
 TEST_CASE("CPUID gives the instruction sets that the system saves") {
   Cpuid turin = Cpuid{amd, 0x00b00f21, {}}.with_avx512();
-  CHECK(turin.detect().has_fast_bf16);
   CHECK(turin.detect(0x07).has_avx2);
   CHECK_FALSE(turin.detect(0x07).has_avx512);
   CHECK_FALSE(turin.detect(0x03).has_avx2);
   Cpuid xeon = Cpuid{intel, 0x000806f8, {}}.with_avx512();
   CHECK(xeon.detect().has_avx512);
-  CHECK_FALSE(xeon.detect().has_fast_bf16);
   xeon.leaves[{0, 0}][0] = 3;
   CHECK_FALSE(xeon.detect().has_avx2);
+}
+
+TEST_CASE("CPUID tells which integer products a core has") {
+  Cpuid zen{amd, 0x00870f10, {}};
+  CHECK_FALSE(zen.set(7, 1, 23).detect().has_two_integer_multipliers);  // Zen 2
+  CHECK(zen.set(7, 2, 9).detect().has_two_integer_multipliers);
+  Cpuid core{intel, 0x000306c3, {}};
+  CHECK_FALSE(core.detect().has_two_integer_multipliers);  // Haswell
+  CHECK(core.set(7, 1, 23).detect().has_two_integer_multipliers);
+  CHECK_FALSE(core.with_avx512().detect().has_dot_product);
+  CHECK(core.set(7, 2, 11).detect().has_dot_product);
+  CHECK_FALSE(core.detect(0x07).has_dot_product);
+  CHECK_FALSE(core.detect().has_avx_vnni);
+  CHECK(core.set(7, 0, 4, 1).detect().has_avx_vnni);
 }
 
 TEST_CASE("CPUID's second level is divided among cores, and not among their threads") {

@@ -111,6 +111,17 @@ class Bench(ToolTest):
         ]:
             self.assertRegex(result.stdout, row + r" +[0-9.]+ [um]s")
 
+    def test_each_precision_and_activation_is_timed_with_its_error(self):
+        for options, bound in [
+            (["--activation", "gelu", "--weights", "fp16"], 5e-6),
+            (["--precision", "reduced", "--activation", "tanh"], 5e-4),
+            (["--precision", "int8"], 3e-2),
+        ]:
+            result = self.bench("\n".join(LAYERS), "-p", "cpu", *options)
+            self.assertEqual(result.returncode, 0, result.stdout)
+            total = next(line for line in result.stdout.splitlines() if line.startswith("total"))
+            self.assertTrue(0 < float(total.split()[-1]) < bound, total)
+
     def test_each_library_is_named_with_its_version_and_instruction_set(self):
         text = self.bench(CONV).stdout
         context = json.loads(self.bench(CONV, "--benchmark_format=json").stdout)["context"]

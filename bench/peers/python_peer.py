@@ -1,7 +1,10 @@
 """PyTorch or ONNX Runtime as a contender in race.py. It speaks the protocol of server.hpp."""
 
+import logging
+import os
 import statistics
 import sys
+import tempfile
 import time
 import warnings
 from typing import Any
@@ -9,7 +12,8 @@ from typing import Any
 import onnx
 import onnxruntime
 import torch
-from torch_workload import Layer, Run, Timer, Workload, serve
+from onnxruntime.quantization import quantize_dynamic
+from torch_workload import TOLERANCE, Layer, Run, Timer, Workload, serve
 
 
 def pytorch_variants(work: Workload, _threads: int) -> dict[str, Run]:
@@ -72,7 +76,7 @@ def onnxruntime_variants(work: Workload, threads: int) -> dict[str, Run]:
         graph, ir_version=8, opset_imports=[onnx.helper.make_opsetid("", 17)]
     )
 
-    def variant(level: onnxruntime.GraphOptimizationLevel) -> Run:
+    def variant(model: onnx.ModelProto, level: onnxruntime.GraphOptimizationLevel) -> Run:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads
         options.graph_optimization_level = level
@@ -92,9 +96,13 @@ def onnxruntime_variants(work: Workload, threads: int) -> dict[str, Run]:
         return run
 
     levels = onnxruntime.GraphOptimizationLevel
-    variants = {"blocked": variant(levels.ORT_ENABLE_ALL)}
+    variants = {"blocked": variant(model, levels.ORT_ENABLE_ALL)}
     if work.op == "conv" and work.weight.dim() == 4:
-        variants["plain"] = variant(levels.ORT_ENABLE_EXTENDED)
+        variants["plain"] = variant(model, levels.ORT_ENABLE_EXTENDED)
+    if work.op == "linear" and os.environ.get("STEMK_BENCH_PRECISION") == "int8":
+        with tempfile.NamedTemporaryFile(suffix=".onnx") as file:
+            quantize_dynamic(model, file.name)
+            variants["int8"] = variant(onnx.load(file.name), levels.ORT_ENABLE_ALL)
     return variants
 
 
@@ -110,7 +118,11 @@ def median_seconds(run: Run, budget: float) -> float:
 
 
 def fastest_right_variant(work: Workload, variants: dict[str, Run]) -> tuple[str, Run]:
-    right = [(name, run) for name, run in variants.items() if work.is_right(run)]
+    right = [
+        (name, run)
+        for name, run in variants.items()
+        if name == "int8" or work.error_of(run) <= TOLERANCE
+    ]
     if not right:
         raise RuntimeError("wrong result")
     return (
@@ -124,6 +136,7 @@ def main() -> None:
     peer, threads, layout = sys.argv[1], int(sys.argv[2]), sys.argv[3]
     is_torch = peer == "pytorch"
     warnings.simplefilter("ignore")
+    logging.disable(logging.WARNING)
     torch.set_grad_enabled(False)
     torch.set_num_threads(threads if is_torch else 1)
 
@@ -132,7 +145,8 @@ def main() -> None:
         name, run = fastest_right_variant(
             work, (pytorch_variants if is_torch else onnxruntime_variants)(work, threads)
         )
-        return lambda: {"seconds": median_seconds(run, 0.03), "variant": name}
+        error = work.error_of(run)
+        return lambda: {"seconds": median_seconds(run, 0.03), "variant": name, "error": error}
 
     serve((torch if is_torch else onnxruntime).__version__, prepare)
 

@@ -9,12 +9,13 @@ import statistics
 import sys
 
 import torch
-from torch_workload import Layer, Timer, Workload, serve
+from torch_workload import TOLERANCE, Layer, Timer, Workload, serve
 
 
 def prepare(layer: Layer, cold: bool, channels_last: bool) -> Timer:
     first = Workload(layer, channels_last)
-    if not first.is_right(lambda: first.forward(*first.inputs)):
+    error = first.error_of(lambda: first.forward(*first.inputs))
+    if not error <= TOLERANCE:
         raise RuntimeError("wrong result")
     tensors = [*first.inputs, first.weight, first.forward(*first.inputs)]
     count = min(math.ceil(120e6 / sum(t.nbytes for t in tensors)), 32) if cold else 1
@@ -39,6 +40,7 @@ def prepare(layer: Layer, cold: bool, channels_last: bool) -> Timer:
         times = [a.elapsed_time(b) for a, b in itertools.pairwise(events)]
         return {
             "seconds": statistics.median(times) / 1e3 / runs,
+            "error": error,
             "variant": f"{len(copies)} copies",
         }
 

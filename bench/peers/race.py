@@ -8,7 +8,7 @@ import signal
 import statistics
 import subprocess
 import sys
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -48,6 +48,8 @@ class Result:
     """The direct algorithm's least time, from the measured peak and bandwidth."""
     ours: float
     peers: dict[str, float]
+    errors: dict[str, float] = field(default_factory=dict)
+    """Relative, of stemk and of each peer."""
 
     @property
     def rival(self) -> str:
@@ -63,10 +65,11 @@ def race(line: str, stemk: Contender, peers: list[Contender], rounds: int) -> Re
     if "skipped" in ours:
         raise ValueError(ours["skipped"])
     times: dict[str, float] = {}
+    errors = {"stemk": ours["error"]}
     for peer in peers:
         reply = peer.ask(line)
         if "seconds" in reply:
-            times[peer.name] = reply["seconds"]
+            times[peer.name], errors[peer.name] = reply["seconds"], reply["error"]
         elif reply["skipped"] != "not supported":
             print(f"  ({peer.name} skipped {ours['layer']}: {reply['skipped'][:100]})")
     if not times:
@@ -88,6 +91,7 @@ def race(line: str, stemk: Contender, peers: list[Contender], rounds: int) -> Re
         floor,
         ours["seconds"],
         times,
+        errors,
     )
 
 
@@ -163,6 +167,7 @@ def start(
         "MALLOC_MMAP_MAX_": "0",
         "MALLOC_TRIM_THRESHOLD_": str(2**32),
         "OMP_NUM_THREADS": str(threads),
+        "STEMK_BENCH_PRECISION": arguments.precision,
     }
     commands = gpu_commands(arguments) if arguments.gpu else cpu_commands(arguments)
     environment.pop("STEMK_BENCH_PLAIN_GEMM", None)
@@ -181,7 +186,9 @@ def start(
     return contenders
 
 
-def race_list(path: Path, stemk: Contender, peers: list[Contender], rounds: int) -> list[Result]:
+def race_list(
+    path: Path, stemk: Contender, peers: list[Contender], arguments: argparse.Namespace
+) -> list[Result]:
     print(f"\n{path.stem:44}{'stemk':>12}{'rival':>12}{'speed':>8}")
     if path.stem == "fir":
         # The other peers sum tap by tap, which on this list takes minutes and tens of gigabytes.
@@ -193,11 +200,14 @@ def race_list(path: Path, stemk: Contender, peers: list[Contender], rounds: int)
         if not line.strip():
             continue
         try:
-            r = race(line + "\n", stemk, peers, rounds)
+            if arguments.only and json.loads(line).get("op") != arguments.only:
+                continue
+            r = race(line + "\n", stemk, peers, arguments.rounds)
         except ValueError as error:
             sys.exit(f"{path}: line {number}: {error}")
         print(
-            f"{r.layer:44}{duration(r.ours)}{duration(r.theirs)}{r.theirs / r.ours:7.2f}x  {r.rival:12}{r.floor / r.ours:5.0%} of floor  {r.algorithm}",
+            f"{r.layer:44}{duration(r.ours)}{duration(r.theirs)}{r.theirs / r.ours:7.2f}x  {r.rival:12}{r.floor / r.ours:5.0%} of floor  "
+            f"errors {r.errors['stemk']:.0e}, {r.errors[r.rival]:.0e}  {r.algorithm}",
             flush=True,
         )
         results.append(r)
@@ -241,6 +251,15 @@ def main() -> None:
         action="store_true",
         help="time stemk::gemm in place of a bound stemk::Gemm, and leave out LIBXSMM, which only binds",
     )
+    parser.add_argument(
+        "--precision",
+        choices=["exact", "fp32", "reduced", "int8"],
+        default="fp32",
+        help="stemk's; with int8, ONNX Runtime also quantises its linear layers dynamically",
+    )
+    parser.add_argument(
+        "--only", choices=["conv", "conv_transpose", "linear", "gemm"], help="one kind of layer"
+    )
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--json", type=Path, help="also write every time to this file")
     parser.add_argument(
@@ -255,6 +274,9 @@ def main() -> None:
     if arguments.plain_gemm and "libxsmm" in (arguments.peers or []):
         parser.error("--plain-gemm leaves out libxsmm, which --peers names")
 
+    if arguments.gpu and arguments.precision != "fp32":
+        parser.error("--gpu races only at fp32")
+
     report = []
     for threads in [1] if arguments.gpu else arguments.threads:
         with contextlib.ExitStack() as stack:
@@ -264,7 +286,7 @@ def main() -> None:
                 f"{threads} thread(s), {peak['isa']}, channels {arguments.layout}: {peak['flops'] / 1e9:.0f} GFLOP/s peak, {peak['bytes'] / 1e9:.0f} GB/s copy"
             )
             for path in arguments.lists:
-                results = race_list(path, stemk, peers, arguments.rounds)
+                results = race_list(path, stemk, peers, arguments)
                 report.append(
                     {"list": path.stem, "threads": threads, "layers": [asdict(r) for r in results]}
                 )

@@ -16,6 +16,8 @@ struct Variant {
   std::string name;
   std::function<void()> run;
   std::function<double()> own_clock{};  ///< The median time, if the host's clock cannot tell it.
+  double tolerance = 2e-5;
+  double error = 0;
 };
 
 /// Every way in which the contender can do a workload. The fastest right one is timed.
@@ -27,8 +29,8 @@ inline double seconds_of(const Variant& variant, double budget) {
 
 inline Variant fastest_right_variant(const Workload& workload, std::vector<Variant> variants) {
   if (variants.empty()) throw std::runtime_error("not supported");
-  std::erase_if(variants,
-                [&](const Variant& variant) { return !(workload.error_of(variant.run) < 2e-5); });
+  for (Variant& variant : variants) variant.error = workload.error_of(variant.run);
+  std::erase_if(variants, [](const Variant& v) { return !(v.error < v.tolerance); });
   if (variants.empty()) throw std::runtime_error("wrong result");
   if (variants.size() == 1) return variants[0];
   std::vector<double> times(variants.size());
@@ -66,6 +68,7 @@ inline int serve(const Arguments& arguments, const nlohmann::json& greeting,
       const Layer& layer = workload->layer;
       reply = {{"seconds", seconds_of(variant, 0.03)},
                {"variant", variant.name},
+               {"error", variant.error},
                {"layer", layer.description()},
                {"flops", layer.flops()},
                {"bytes", layer.bytes()}};

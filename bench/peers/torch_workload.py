@@ -10,6 +10,7 @@ import torch
 Layer = dict[str, Any]
 Run = Callable[[], torch.Tensor]
 Timer = Callable[[], dict[str, Any]]
+TOLERANCE = 2e-5
 
 
 class Workload(torch.nn.Module):
@@ -66,8 +67,8 @@ class Workload(torch.nn.Module):
         )
         return (y.movedim(1, -1) if self.last else y).contiguous()
 
-    def is_right(self, run: Run) -> bool:
-        """Compares with double precision, on the start of the first axis that is long."""
+    def error_of(self, run: Run) -> float:
+        """Relative to double precision, on the start of the first axis that is long."""
         inputs = [x.double() for x in self.inputs]
         if self.op in ("gemm", "linear"):
             inputs[0] = inputs[0][..., :16, :]
@@ -82,7 +83,7 @@ class Workload(torch.nn.Module):
             )
             kept = max(1, expected.shape[axis] // 3)
             expected, got = expected.narrow(axis, 0, kept), run()[:1].narrow(axis, 0, kept)
-        return bool((got - expected).norm() <= 2e-5 * expected.norm())
+        return float((got - expected).norm() / expected.norm())
 
 
 def serve(version: str, prepare: Callable[[Layer], Timer]) -> None:

@@ -39,10 +39,11 @@ class Branch {
       x = refine(gate(x + skips_[level + 1], name, 3), name);
       const Shape shape{x.shape()[1], skips_[level].shape()[1] * (level == 0 ? sources : 1),
                         along(kernel, 1)[0], along(kernel, 1)[1]};
-      x = graph_.conv_transpose(
-          x, graph_.kernels(name + "conv_tr", shape).view().reshape(shape),
-          graph_.checkpoint.read(name + "conv_tr.bias", {shape[1]}).view(),
-          {.stride = along(stride, 1), .padding = padding_for(skips_[level])});
+      x = graph_.conv_transpose(x, graph_.kernels(name + "conv_tr", shape).view().reshape(shape),
+                                graph_.checkpoint.read(name + "conv_tr.bias", {shape[1]}).view(),
+                                {.stride = along(stride, 1),
+                                 .padding = padding_for(skips_[level]),
+                                 .precision = graph_.precision});
       if (level > 0) x = graph_.apply(x, Activation::gelu());
     }
     return x;

@@ -153,12 +153,14 @@ def compare(arguments: argparse.Namespace, work: Path) -> bool:
         "ONNX Runtime": [*peer, work / "ONNX Runtime", threads, work / "model.onnx"],
         "stemk": [arguments.program, "-m", model, song, work / "stemk", "-t", threads, "--force"],
     }
+    commands["stemk reduced"] = [*commands["stemk"], "--precision", "reduced"]
+    commands["stemk reduced"][4] = work / "stemk reduced"
     times: dict[str, list[float]] = {name: [] for name in commands}
     memory = {}
     for _ in range(arguments.rounds):
         for name, command in commands.items():
             seconds, memory[name], output = measure(command)
-            times[name].append(seconds if name == "stemk" else float(output))
+            times[name].append(seconds if name.startswith("stemk") else float(output))
             print(f"{name}: {times[name][-1]:.2f} s", file=sys.stderr)
 
     print(f"{threads} thread(s), {'your' if arguments.model else 'seeded random'} weights.")
@@ -171,7 +173,7 @@ def compare(arguments: argparse.Namespace, work: Path) -> bool:
             matches[name] = {stem.stem: decibels(stem, work / name / stem.name) for stem in stems}
             line += "".join(f"  {stem} {match:.0f} dB" for stem, match in matches[name].items())
         print(line)
-    return min(matches["stemk"].values()) > 80
+    return min(matches["stemk"].values()) > 80 and min(matches["stemk reduced"].values()) > 55
 
 
 def main() -> None:

@@ -11,13 +11,13 @@ constexpr Index stereo = 2;
 
 class HTDemucs {
  public:
-  HTDemucs(const Context& context, Checkpoint& checkpoint)
+  HTDemucs(const Context& context, Checkpoint& checkpoint, stemk::Precision precision)
       : settings(checkpoint),
         context_(context),
         spectrogram_(settings.fft_size, settings.segment),
         spectrum_({1, 2 * stereo, spectrogram_.bins(), spectrogram_.frames()}),
         waveform_({1, stereo, 1, settings.segment}),
-        network_(context, describe(checkpoint)),
+        network_(context, describe({checkpoint, precision})),
         spectra_(network_.output_shape(0)),
         waveforms_(network_.output_shape(1)) {}
 
@@ -47,8 +47,7 @@ class HTDemucs {
   const Settings settings;
 
  private:
-  ModelGraph describe(Checkpoint& checkpoint) const {
-    ModelGraph graph{checkpoint};
+  ModelGraph describe(ModelGraph graph) const {
     Branch spectral{graph, Domain::Frequency, spectrum_.view().shape(),
                     settings.frequency_embedding};
     Branch temporal{graph, Domain::Time, waveform_.view().shape(), 0};

@@ -8,10 +8,11 @@
 
 namespace {
 
-separate::HTDemucs load_model(const stemk::Context& context, const std::filesystem::path& path) {
+separate::HTDemucs load_model(const stemk::Context& context, const std::filesystem::path& path,
+                              stemk::Precision precision) {
   try {
     separate::Checkpoint checkpoint{path};
-    return {context, checkpoint};
+    return {context, checkpoint, precision};
   } catch (const nlohmann::json::exception& error) {
     audio::fail(path, std::string("its header is damaged: ") + error.what());
   } catch (const std::exception& error) {
@@ -42,6 +43,7 @@ int run(int argc, char** argv) try {
   std::string folder_name;
   bool force = false;
   int threads = 0;
+  std::string precision = "fp32";
   CLI::App app{"Splits a song into drums, bass, other and vocals.", "stemk-separate"};
   app.add_option("-m,--model", model_file, "HTDemucs, as a safetensors file")->required();
   app.add_option("song", song, "Any audio or video file that FFmpeg reads")->required();
@@ -49,10 +51,15 @@ int run(int argc, char** argv) try {
                  "For the stems, as stereo float WAV. Default: stems/<song>");
   app.add_flag("--force", force, "Replace files that have the stems' names");
   app.add_option("-t,--threads", threads, "Default: all cores")->check(CLI::Range(1, 4096));
+  app.add_option("--precision", precision, "'reduced' is faster, with errors near -70 dB")
+      ->check(CLI::IsMember({"fp32", "reduced"}))
+      ->capture_default_str();
   CLI11_PARSE(app, argc, argv)
   if (folder_name.empty()) folder_name = separate::default_folder(song).string();
 
-  separate::HTDemucs model = load_model(stemk::Context{{.threads = threads}}, model_file);
+  separate::HTDemucs model =
+      load_model(stemk::Context{{.threads = threads}}, model_file,
+                 precision == "reduced" ? stemk::Precision::reduced : stemk::Precision::fp32);
   const separate::Survey survey{song, model.settings.sample_rate};
   audio::Interruption::defer();  // Until here there was nothing to clean up.
   const separate::StemFolder folder{folder_name, model.settings.sources, song, force};

@@ -10,7 +10,8 @@ using stemk::Value;
 
 class ModelGraph : public stemk::Graph {
  public:
-  explicit ModelGraph(Checkpoint& from) : checkpoint(from) {}
+  ModelGraph(Checkpoint& from, stemk::Precision of_products)
+      : checkpoint(from), precision(of_products) {}
 
   /// The size of the first axis of a layer's weights.
   [[nodiscard]] Index filters(const std::string& name) const {
@@ -24,7 +25,8 @@ class ModelGraph : public stemk::Graph {
   }
 
   Value named_conv(const Value& x, const std::string& name, Index outputs, const Shape& kernel,
-                   const stemk::ConvOptions& options) {
+                   stemk::ConvOptions options) {
+    options.precision = precision;
     const Shape shape{outputs, x.shape()[1], kernel[0], kernel[1]};
     return conv(x, kernels(name, shape).view().reshape(shape),
                 checkpoint.read(name + ".bias", {outputs}).view(), options);
@@ -32,7 +34,7 @@ class ModelGraph : public stemk::Graph {
 
   Value named_linear(const Value& x, const std::string& name, Index outputs) {
     return linear(x, checkpoint.read(name + ".weight", {outputs, x.shape().back()}).view(),
-                  checkpoint.read(name + ".bias", {outputs}).view());
+                  checkpoint.read(name + ".bias", {outputs}).view(), {.precision = precision});
   }
 
   /// The last of `axes` holds the channels.
@@ -44,6 +46,7 @@ class ModelGraph : public stemk::Graph {
   }
 
   Checkpoint& checkpoint;
+  stemk::Precision precision;
 };
 
 }

@@ -18,9 +18,9 @@ inline Value transformer_layer(ModelGraph& graph, const std::string& name, Index
   const Buffer weights = graph.checkpoint.read(attention + "in_proj_weight", {3 * width, width});
   const Buffer bias = graph.checkpoint.read(attention + "in_proj_bias", {3 * width});
   const auto project = [&](const Value& tokens, Index part) {
-    const Value all =
-        graph.linear(tokens, weights.view().slice(0, part * width, (part + 1) * width),
-                     bias.view().slice(0, part * width, (part + 1) * width));
+    const Value all = graph.linear(
+        tokens, weights.view().slice(0, part * width, (part + 1) * width),
+        bias.view().slice(0, part * width, (part + 1) * width), {.precision = graph.precision});
     return graph.permute(graph.reshape(all, {0, heads, -1}), {1, 0, 2});
   };
   const auto scale = [&](const char* gamma) {
@@ -28,7 +28,8 @@ inline Value transformer_layer(ModelGraph& graph, const std::string& name, Index
   };
   const Value own = graph.named_norm(x, name + "norm1");
   const Value source = other != nullptr ? graph.named_norm(*other, name + "norm2") : own;
-  Value y = graph.attention(project(own, 0), project(source, 1), project(source, 2));
+  Value y = graph.attention(project(own, 0), project(source, 1), project(source, 2),
+                            {.precision = graph.precision});
   y = graph.reshape(graph.permute(y, {1, 0, 2}), {0, -1});
   x = x + graph.named_linear(y, attention + "out_proj", width) * scale("gamma_1");
 
@@ -49,7 +50,8 @@ inline std::array<Value, 2> transform(ModelGraph& graph, const Settings& setting
     if (outputs == x.shape()[1] && !graph.checkpoint.has("channel_upsampler.weight")) return x;
     const Buffer weights = graph.checkpoint.read(name + ".weight", {outputs, x.shape()[1], 1});
     return graph.linear(x, weights.view().reshape({outputs, -1}),
-                        graph.checkpoint.read(name + ".bias", {outputs}).view());
+                        graph.checkpoint.read(name + ".bias", {outputs}).view(),
+                        {.precision = graph.precision});
   };
   const auto layer_name = [&](std::size_t branch, int layer) {
     return "crosstransformer.layers" + suffixes[branch] + "." + std::to_string(layer) + ".";

@@ -238,8 +238,9 @@ class Match {
       for (int i = 0; i < in.rank(1); ++i) order.push_back(i);
       std::swap(order[order.rank() - 2], order[order.rank() - 1]);
       const Value key = in.graph.permute(in[1], order);
-      if (mask == nullptr) return {in.graph.attention(in[0], key, in[2], {.scale = scale})};
-      return {in.graph.attention(in[0], key, in[2], in[3], {.scale = scale})};
+      const stemk::AttentionOptions options{.scale = scale, .precision = in.precision};
+      if (mask == nullptr) return {in.graph.attention(in[0], key, in[2], options)};
+      return {in.graph.attention(in[0], key, in[2], in[3], options)};
     });
     operation.work = work_of(*scores, 2 * std::max<Index>(query->sizes->back(), 1));
     return operation;

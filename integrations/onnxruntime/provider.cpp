@@ -30,7 +30,8 @@ std::map<std::string, std::string> own_options(const OrtSessionOptions* options)
 stemk::Precision precision_of(std::string_view value) {
   if (value == "exact") return stemk::Precision::exact;
   if (value == "reduced") return stemk::Precision::reduced;
-  if (value != "fp32") refuse("precision", value, "exact, fp32 or reduced");
+  if (value == "int8") return stemk::Precision::int8;
+  if (value != "fp32") refuse("precision", value, "exact, fp32, reduced or int8");
   return stemk::Precision::fp32;
 }
 

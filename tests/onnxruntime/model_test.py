@@ -255,12 +255,19 @@ class Runs(ModelTest):
             session.run(None, {"x": noise(rows, 4000)})
         self.assertLess(resident_megabytes() - planned, 8)
 
+    def test_each_precision_keeps_its_bound(self):
+        x, w = noise(64, 256), weights(256, 256)
+        model = model_of("(float[64, 256] x) => (float[64, 256] y) { y = MatMul(x, w) }", w=w)
+        for precision, bound in ("fp32", 5e-6), ("reduced", 5e-4), ("int8", 3e-2):
+            y = stemk.session(model, precision=precision).run(None, {"x": x})[0]
+            self.assertLess(numpy.linalg.norm(y - x @ w), bound * numpy.linalg.norm(y))
+
     def test_errors_name_their_cause_and_spoil_nothing(self):
         model = model_of(
             "(float[1, C, T] x) => (float[1, 8, ?] y) { y = Conv(x, w) }", w=weights(8, 4, 3)
         )
         for option, cause in (
-            ("precision", "exact, fp32 or reduced"),
+            ("precision", "exact, fp32, reduced or int8"),
             ("threads", "a number"),
             ("max_isa", "max_isa"),
             ("other", "'other'"),

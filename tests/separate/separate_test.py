@@ -13,6 +13,12 @@ class Separate(Case):
         for source, stem in self.stems().items():
             self.assertGreater(decibels(FIXTURE["stems"][source], stem[:: seeded.PROBE]), 80)
 
+    def test_reduced_precision_is_close_to_the_default(self):
+        self.succeed(self.start(to=("close", "--precision", "reduced")))
+        close = self.read_stems("close")
+        for source, stem in self.stems().items():
+            self.assertGreater(decibels(stem, close[source]), 55)
+
     def test_other_encodings_and_threads_give_the_same_stems(self):
         expected = self.stems()
         self.assertEqual(self.stems(wav_bytes(song(), bits=24)), expected)

@@ -368,7 +368,7 @@ double worst_channel_error(const Tensor& result, const Expected& expected,
   return worst;
 }
 
-void check_result(const Tensor& result, const Expected& expected) {
+void check_result(const Tensor& result, const Expected& expected, double tolerance) {
   REQUIRE(to_string(result.shape()) == to_string(expected.shape));
   const std::vector<float> values = result.values();
   double loudest = 0;
@@ -377,7 +377,7 @@ void check_result(const Tensor& result, const Expected& expected) {
   }
   const auto is_right = [&](float value, double exact) {
     return std::isnan(exact) ? std::isnan(value)
-                             : value == exact || std::abs(value - exact) <= 4e-6 * loudest;
+                             : value == exact || std::abs(value - exact) <= tolerance * loudest;
   };
   std::size_t first_wrong = 0;
   while (first_wrong < values.size() && is_right(values[first_wrong], expected.values[first_wrong]))

@@ -74,8 +74,21 @@ double relative_error(const Tensor& result, const Expected& expected);
 double worst_channel_error(const Tensor& result, const Expected& expected,
                            const std::vector<double>& least_levels = {});
 
+/// The contract's bound on `worst_channel_error`.
+constexpr double bound_of(stemk::Precision precision) {
+  return precision == stemk::Precision::int8      ? 3e-2
+         : precision == stemk::Precision::reduced ? 5e-4
+                                                  : 5e-6;
+}
+
+/// For `check_result`. A sum's magnitude is several times its level.
+constexpr double tolerance_of(stemk::Precision precision) {
+  return bound_of(precision) * (precision > stemk::Precision::fp32 ? 0.5 : 0.8);
+}
+
 /// Checks the shape, that each value is near its own or the same kind of NaN or infinity, and that
-/// nothing else was written.
-void check_result(const Tensor& result, const Expected& expected);
+/// nothing else was written. `tolerance` is a share of the largest magnitude.
+void check_result(const Tensor& result, const Expected& expected,
+                  double tolerance = tolerance_of(stemk::Precision::fp32));
 
 }

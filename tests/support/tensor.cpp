@@ -94,11 +94,10 @@ bool Tensor::gaps_intact() const {
   return written(pages_.get(), floats_) == written(inside.data(), std::ssize(inside));
 }
 
-void keep_eight_bits(const View<float>& view) {
-  for_each_place(view.shape(), [&](const Shape& place) {
-    at(view, place) =
-        std::bit_cast<float>(std::bit_cast<std::uint32_t>(at(view, place)) & 0xffff0000U);
-  });
+std::vector<float> comparable_values(const Tensor& tensor) {
+  std::vector<float> values = tensor.values();
+  std::ranges::replace_if(values, [](float x) { return std::isnan(x); }, NAN);
+  return values;
 }
 
 bool same_bits(const std::vector<float>& a, const std::vector<float>& b) {

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <memory>
 #include <random>
+#include <stemk/core/half.hpp>
 #include <stemk/core/view.hpp>
 #include <vector>
 
@@ -78,8 +79,16 @@ class Tensor : public View<float> {
   Index floats_ = 0;
 };
 
-/// Makes every value one that bf16 holds, so that bf16 products are exact too.
-void keep_eight_bits(const View<float>& view);
+/// Makes every value one that `Half` holds.
+template <class Half>
+void truncate_to(const View<float>& view) {
+  for_each_place(view.shape(), [&](const Shape& place) {
+    at(view, place) = static_cast<float>(stemk::detail::truncated<Half>(at(view, place)));
+  });
+}
+
+/// With all NaNs alike, since which of two survives is the processor's choice.
+std::vector<float> comparable_values(const Tensor& tensor);
 
 bool same_bits(const std::vector<float>& a, const std::vector<float>& b);
 

@@ -34,6 +34,10 @@ struct BFloat16 {
 
 namespace detail {
 
+template <class T>
+concept HalfFloat =
+    std::is_same_v<const T, const Float16> || std::is_same_v<const T, const BFloat16>;
+
 /// The same value, if the type holds it, and otherwise some other value.
 template <class Half>
 constexpr Half truncated(float value) {

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "stemk/core/options.hpp"
+#include "stemk/ops/weight_view.hpp"
 
 namespace stemk::inline STEMK_ABI {
 
@@ -56,12 +57,11 @@ class Graph {
   /// Makes a value the next output.
   void output(const Value& value);
 
-  Value conv(const Value& x, const View<const float>& weights, const View<const float>& bias = {},
+  Value conv(const Value& x, const WeightView& weights, const WeightView& bias = {},
              const ConvOptions& options = {});
-  Value conv_transpose(const Value& x, const View<const float>& weights,
-                       const View<const float>& bias = {},
+  Value conv_transpose(const Value& x, const WeightView& weights, const WeightView& bias = {},
                        const ConvTransposeOptions& options = {});
-  Value linear(const Value& x, const View<const float>& weights, const View<const float>& bias = {},
+  Value linear(const Value& x, const WeightView& weights, const WeightView& bias = {},
                const LinearOptions& options = {});
 
   /// `channel_axis` is for a gate, PReLU or Snake. Use -1 after `linear`.

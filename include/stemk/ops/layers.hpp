@@ -2,6 +2,7 @@
 #pragma once
 
 #include "stemk/ops/plan.hpp"
+#include "stemk/ops/weight_view.hpp"
 
 namespace stemk::inline STEMK_ABI {
 
@@ -26,15 +27,14 @@ inline View<const float> with_one_tap(const View<const float>& weights) {
 /// A convolution of `[N, C, spatial...]` with weights `[out, C / groups, kernel...]`.
 class Conv : public Plan {
  public:
-  Conv(const Context& context, const Layout& input, const View<const float>& weights,
-       const View<const float>& bias = {}, const ConvOptions& options = {})
+  Conv(const Context& context, const Layout& input, const WeightView& weights,
+       const WeightView& bias = {}, const ConvOptions& options = {})
       : Conv({}, context, input, LayerWeights{weights, bias, options.scale},
              detail::widened(options)) {}
 
   template <EpKind Kind>
   Conv(On<Kind> /*provider*/, const Context& context, const Layout& input,
-       const View<const float>& weights, const View<const float>& bias = {},
-       const ConvOptions& options = {})
+       const WeightView& weights, const WeightView& bias = {}, const ConvOptions& options = {})
       : Conv(Kind, context, input, LayerWeights{weights, bias, options.scale},
              detail::widened(options)) {}
 
@@ -48,13 +48,13 @@ class Conv : public Plan {
 /// A transposed convolution of `[N, C, spatial...]` with weights `[C, out / groups, kernel...]`.
 class ConvTranspose : public Plan {
  public:
-  ConvTranspose(const Context& context, const Layout& input, const View<const float>& weights,
-                const View<const float>& bias = {}, const ConvTransposeOptions& options = {})
+  ConvTranspose(const Context& context, const Layout& input, const WeightView& weights,
+                const WeightView& bias = {}, const ConvTransposeOptions& options = {})
       : ConvTranspose({}, context, input, LayerWeights{weights, bias, options.scale}, options) {}
 
   template <EpKind Kind>
   ConvTranspose(On<Kind> /*provider*/, const Context& context, const Layout& input,
-                const View<const float>& weights, const View<const float>& bias = {},
+                const WeightView& weights, const WeightView& bias = {},
                 const ConvTransposeOptions& options = {})
       : ConvTranspose(Kind, context, input, LayerWeights{weights, bias, options.scale}, options) {}
 
@@ -68,19 +68,18 @@ class ConvTranspose : public Plan {
 /// `[..., in]` times weights `[out, in]`. A run takes any leading axes, up to the planned rows.
 class Linear : public Plan {
  public:
-  Linear(const Context& context, const Layout& input, const View<const float>& weights,
-         const View<const float>& bias = {}, const LinearOptions& options = {})
+  Linear(const Context& context, const Layout& input, const WeightView& weights,
+         const WeightView& bias = {}, const LinearOptions& options = {})
       : Linear({}, context, input, checked(input, weights, bias, options), options) {}
 
   template <EpKind Kind>
   Linear(On<Kind> /*provider*/, const Context& context, const Layout& input,
-         const View<const float>& weights, const View<const float>& bias = {},
-         const LinearOptions& options = {})
+         const WeightView& weights, const WeightView& bias = {}, const LinearOptions& options = {})
       : Linear(Kind, context, input, checked(input, weights, bias, options), options) {}
 
  private:
-  static LayerWeights checked(const Layout& input, const View<const float>& weights,
-                              const View<const float>& bias, const LinearOptions& options) {
+  static LayerWeights checked(const Layout& input, const WeightView& weights,
+                              const WeightView& bias, const LinearOptions& options) {
     detail::check_linear(input, weights);
     return {detail::with_one_tap(weights), bias, options.scale};
   }

@@ -107,7 +107,7 @@ def main() -> None:
     parser.add_argument("--inputs", type=Path, help="an .npz file; by default they are made up")
     parser.add_argument("--length", type=int, default=128, help="of made-up axes that can vary")
     parser.add_argument("--threads", type=int, default=0, help="default: one for each core")
-    parser.add_argument("--precision", choices=["exact", "fp32", "reduced"], default="fp32")
+    parser.add_argument("--precision", choices=["exact", "fp32", "reduced", "int8"], default="fp32")
     parser.add_argument("--nodes", action="store_true", help="also name each node")
     try:
         compare(parser.parse_args())

@@ -14,9 +14,9 @@ STEMK_INLINE void check_pointer(Argument argument, const View<T>& view) {
     reject(ErrorCode::InvalidArgument, argument, "data for shape ", view.shape(),
            ", got a null pointer");
   }
-  if (reinterpret_cast<std::uintptr_t>(view.data()) % alignof(float) != 0) {
-    reject(ErrorCode::InvalidArgument, argument,
-           "a pointer aligned to 4 bytes, got one that is not");
+  if (reinterpret_cast<std::uintptr_t>(view.data()) % alignof(T) != 0) {
+    reject(ErrorCode::InvalidArgument, argument, "a pointer aligned to ", Index{alignof(T)},
+           " bytes, got one that is not");
   }
 }
 

@@ -188,21 +188,21 @@ STEMK_ENGINE_API void Graph::output(const Value& value) {
   detail::reporting_memory("Graph", [&] { flow_->outputs.push_back(id); });
 }
 
-STEMK_ENGINE_API Value Graph::conv(const Value& x, const View<const float>& weights,
-                                   const View<const float>& bias, const ConvOptions& options) {
+STEMK_ENGINE_API Value Graph::conv(const Value& x, const WeightView& weights,
+                                   const WeightView& bias, const ConvOptions& options) {
   return detail::GraphBuilder{*this, "Conv"}.layer(Operation::Conv, x, weights, bias,
                                                    detail::widened(options));
 }
 
-STEMK_ENGINE_API Value Graph::conv_transpose(const Value& x, const View<const float>& weights,
-                                             const View<const float>& bias,
+STEMK_ENGINE_API Value Graph::conv_transpose(const Value& x, const WeightView& weights,
+                                             const WeightView& bias,
                                              const ConvTransposeOptions& options) {
   return detail::GraphBuilder{*this, "ConvTranspose"}.layer(Operation::ConvTranspose, x, weights,
                                                             bias, options);
 }
 
-STEMK_ENGINE_API Value Graph::linear(const Value& x, const View<const float>& weights,
-                                     const View<const float>& bias, const LinearOptions& options) {
+STEMK_ENGINE_API Value Graph::linear(const Value& x, const WeightView& weights,
+                                     const WeightView& bias, const LinearOptions& options) {
   const detail::GraphBuilder builder{*this, "Linear"};
   detail::check_linear(builder.shape_of(x), weights);
   return builder.layer(Operation::Linear, x, detail::with_one_tap(weights), bias,

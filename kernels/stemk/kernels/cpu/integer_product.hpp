@@ -26,8 +26,9 @@ class IntegerProduct {
     const double a_row = real(blocks.count()) * costs.block + real(depth) * vectors * costs.vector;
     const double a_sum = real(blocks.words()) * machine.step_cycles(Format::Int16) +
                          real(blocks.count()) * costs.scaled_sum;
-    // The right side is also transposed, once or twice.
-    return real(rows + 2 * lanes) * a_row + real(rows) * real(lanes) * vectors * a_sum <
+    // The right side is also transposed once more than in fp32.
+    const double a_lane = a_row + real(depth) * vectors * machine.core.costs[transposed_vectors];
+    return real(rows) * a_row + real(lanes) * (a_lane + real(rows) * vectors * a_sum) <
            0.9 * machine.cycles_for(real(rows) * real(lanes) * real(depth));
   }
 
