@@ -11,12 +11,12 @@ namespace {
 
 using stemk::Precision;
 
-bool has_int16(const stemk::Context& context) {
-  for (const stemk::cpu::Isa& isa : stemk::detail::Engine::isas()) {
-    if (isa.name == context.isa()) return static_cast<bool>(isa.int16);
-  }
-  return false;
+stemk::cpu::Isa isa_of(const stemk::Context& context) {
+  const std::vector<stemk::cpu::Isa> isas = stemk::detail::Engine::isas();
+  return *std::ranges::find(isas, context.isa(), &stemk::cpu::Isa::name);
 }
+
+bool has_int16(const stemk::Context& context) { return static_cast<bool>(isa_of(context).int16); }
 
 void change(const View<float>& view, const std::function<float(float, const Shape&)>& function) {
   for_each_place(view.shape(),
@@ -58,7 +58,7 @@ TEST_CASE("each channel keeps its precision's bound on data that is hard to roun
   for (int seed = 0; seed < (is_brief() ? 1 : 2) * hard_cases; ++seed) {
     CAPTURE(seed);
     Random random{seed};
-    LayerCase layer = LayerCase::of(false, {1, random.pick({256, 400}), 40}, {96, 1, 1});
+    LayerCase layer = LayerCase::of(false, {1, random.pick({256, 400}), 40}, {192, 1, 1});
     layer.weight_shape[1] = layer.input_shape[1];
     make_hard(seed % hard_cases, layer.fill(Order::ChannelsLast, random));
     const Expected expected = layer.expected();
@@ -243,8 +243,8 @@ void check_half_weights(const char* name) {
     const Tensor output{{1, outputs, 1}, random};
     plan.run(input, output.reshape({1, outputs}));
     check_result(output, expected);
-    const std::string_view isa = context.isa();
-    if (isa.starts_with("avx") || isa == "neon") CHECK(plan.algorithm().ends_with(name));
+    if (isa_of(context).kernels.has(stemk::cpu::Format::Fp16))
+      CHECK(plan.algorithm().ends_with(name));
   });
 }
 

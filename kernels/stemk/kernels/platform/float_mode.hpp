@@ -56,6 +56,18 @@ class FloatMode {
   }
   static void write(std::uint64_t mode) { asm volatile("msr fpcr, %0" : : "r"(mode) : "memory"); }
 #endif
+#elif defined(__arm__) && defined(__ARM_FP)
+  static constexpr std::uint64_t flags = 0xf800009f;  // With those of comparisons.
+  static constexpr std::uint64_t ours = 1U << 24;
+  static constexpr std::uint64_t initial = 0;
+  static std::uint64_t read() {
+    std::uint32_t mode = 0;
+    asm volatile("vmrs %0, fpscr" : "=r"(mode));
+    return mode;
+  }
+  static void write(std::uint64_t mode) {
+    asm volatile("vmsr fpscr, %0" : : "r"(static_cast<std::uint32_t>(mode)) : "memory");
+  }
 #else
   static constexpr std::uint64_t flags = 0;
   static constexpr std::uint64_t ours = 0;

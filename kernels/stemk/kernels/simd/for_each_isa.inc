@@ -29,7 +29,7 @@ namespace stemk::inline STEMK_ABI::cpu::avx512 {
 STEMK_TARGET_END
 #endif
 
-#if STEMK_BUILDS(neon)
+#if STEMK_BUILDS(neon) && (defined(STEMK_AARCH64) || !defined(STEMK_SKIP_GENERIC))
 #include "stemk/kernels/simd/integers/neon.hpp"
 namespace stemk::inline STEMK_ABI::cpu::neon {
 #include STEMK_FOR_EACH_ISA

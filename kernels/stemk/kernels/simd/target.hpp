@@ -16,7 +16,7 @@
 #define STEMK_ISA_avx2 0
 #define STEMK_ISA_avx512 0
 #endif
-#if defined(STEMK_AARCH64)
+#if defined(STEMK_AARCH64) || defined(__ARM_NEON)
 #define STEMK_ISA_neon 4
 #else
 #define STEMK_ISA_neon 0
@@ -37,7 +37,7 @@
 #define STEMK_IN_EACH_ISA(name) &cpu::STEMK_ONLY_ISA::name
 #elif defined(STEMK_X86_64)
 #define STEMK_IN_EACH_ISA(name) &cpu::generic::name, &cpu::avx2::name, &cpu::avx512::name
-#elif defined(STEMK_AARCH64)
+#elif STEMK_ISA_neon
 #define STEMK_IN_EACH_ISA(name) &cpu::generic::name, &cpu::neon::name
 #else
 #define STEMK_IN_EACH_ISA(name) &cpu::generic::name

@@ -7,6 +7,7 @@ struct IntegerSums {
   using RowPointers = const float* const[Rows];
   static constexpr IntegerKind::Steps steps = Kind::kind.steps;
   static constexpr Index panel = Index{Kind::kind.vectors} * width;
+  static constexpr Index prefetch_lead = 8 * panel;
 
   Ints sum[Rows][Vectors];
 
@@ -14,7 +15,7 @@ struct IntegerSums {
   STEMK_INLINE static void load_right(const Tile& tile, const float* b, Ints (&right)[Vectors]) {
     STEMK_UNROLL
     for (int v = 0; v < Vectors; ++v) {
-      if (v % (line_floats / width) == 0) STEMK_PREFETCH(b, 8 * panel + Index{v} * width, 3);
+      if (v % (line_floats / width) == 0) STEMK_PREFETCH(b, prefetch_lead + Index{v} * width, 3);
       right[v] = as_words(load(b + tile.lane(v)));
     }
   }
@@ -57,7 +58,16 @@ struct IntegerSums {
   /// Takes the steps from `in_a` to `end`.
   STEMK_INLINE void take_steps(const Tile& tile, RowPointers& a, Index in_a, Index end,
                                const float* b) {
-    if constexpr (steps != IntegerKind::Single) {
+    if constexpr (steps == IntegerKind::ByLane) {
+      do {
+        Vec words[Rows];
+        STEMK_UNROLL
+        for (int r = 0; r < Rows; ++r) words[r] = load(a[r] + in_a);
+        take_four_steps(tile, sum, words, b, panel, prefetch_lead);
+        in_a += 4;
+        STEMK_OPAQUE(in_a);
+      } while (in_a != end);
+    } else if constexpr (steps != IntegerKind::Single) {
       constexpr Index round = steps == IntegerKind::Winograd ? 3 : 2;
       do {
         take_two_steps(tile, a, in_a, b);
@@ -67,7 +77,7 @@ struct IntegerSums {
         STEMK_OPAQUE(in_a);
       } while (in_a <= end - round);
     }
-    if constexpr (steps != IntegerKind::ShortSums) {
+    if constexpr (steps == IntegerKind::Single || steps == IntegerKind::Winograd) {
       if (steps == IntegerKind::Winograd && in_a == end) return;
       do {
         take_step(tile, a, in_a++, b);
@@ -96,7 +106,8 @@ template <class Kind, int Rows, int Vectors>
 STEMK_INLINE void reduce_blocks(RegisterTile<Kind, Rows, Vectors>& tile, KernelState& at,
                                 const float* const (&a)[Rows]) {
   using Sums = IntegerSums<Kind, Rows, Vectors>;
-  for (at.tap = at.product->taps; at.tap != at.product->taps_end; at.tap = at.tap + 1) {
+  for (const Tap* tap = at.product->taps; tap != at.product->taps_end; tap = at.tap + 1) {
+    at.tap = tap;
     if (PrefetchQueue* queue = at.queue; queue != nullptr) {
       for (Index steps = at.product->depth; steps > 0;) steps -= prefetch_due(*queue);
     }

@@ -37,6 +37,8 @@ inline std::vector<Isa> runnable_isas([[maybe_unused]] const Processor& processo
 #endif
 #if STEMK_BUILDS(neon)
   isas.push_back(neon::table("neon", isas.size()));
+#endif
+#if STEMK_BUILDS(neon) && defined(STEMK_AARCH64)
   neon::add_halves(isas.back().kernels);
   if (processor.has_dot_product) neon::add_integers<neon::Int8Dot>(isas.back());
 #endif

@@ -55,6 +55,8 @@ STEMK_INLINE Index prefetch_due(PrefetchQueue& queue) {
   return queue.interval;
 }
 
+#include "stemk/kernels/cpu/micro/by_lane.inc"
+
 template <Format Which>
 struct FormatIs {
   static constexpr Format format = Which;
@@ -154,6 +156,11 @@ struct RegisterTile {
   /// Takes one or more steps, and moves `in_a`, `b` and the prefetching at `ahead` past them.
   STEMK_INLINE void take_steps(const KernelProduct* p, const float* const (&a)[Rows], Index& in_a,
                                const float*& b, const float*& ahead, Index steps) {
+    if constexpr (MultipliesByLane<Vec> && Kind::format == Format::Fp32 && Rows >= 4 &&
+                  Vectors > 1 && Rows * Vectors >= registers / 2) {
+      steps = take_steps_by_lane(*this, *p, a, in_a, b, steps);
+      if (steps == 0) return;
+    }
     do {
       if constexpr (prefetches) {
         STEMK_UNROLL
@@ -315,7 +322,8 @@ inline KernelTable micro_kernels() {
   add_tiles<Fp32, 1, width >= 8 || registers == 32 ? 8 : 4>(table);
   if constexpr (registers == 32) {
     add_tiles<Fp32, 2, 8>(table);
-    add_tiles<Fp32, 3, 8>(table);
+    // Four steps of eight rows would leave no register for `b`.
+    add_tiles<Fp32, 3, MultipliesByLane<Vec> ? 6 : 8>(table);
     add_tiles<Fp32, 4, 6>(table);
   } else {
     add_tiles<Fp32, 2, width >= 8 ? 6 : 4>(table);

@@ -8,6 +8,7 @@ namespace stemk::inline STEMK_ABI::cpu {
 struct IntegerKind {
   enum Steps {
     Single,     ///< Each by itself.
+    ByLane,     ///< Four at a time, by `multiply_add_lane`.
     ShortSums,  ///< Two at a time, whose products are first added in 16 bits.
     Winograd,   ///< Two by Winograd's inner product, and then one by itself.
   };

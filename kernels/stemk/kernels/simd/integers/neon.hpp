@@ -4,6 +4,7 @@
 #include "stemk/kernels/simd/integers/kind.hpp"
 #include "stemk/kernels/simd/neon.hpp"
 
+#ifdef STEMK_AARCH64
 namespace stemk::inline STEMK_ABI::cpu::neon {
 
 struct Ints {
@@ -22,16 +23,24 @@ STEMK_INLINE Ints narrowed(const Ints (&a)[4]) {
   return {vreinterpretq_s32_s8(vmovn_high_s16(vmovn_s16(low), high))};
 }
 
-struct Int8Dot {
-  static constexpr IntegerKind kind{.values = 4, .rows = 4, .vectors = 4, .unsigned_left = false};
-  STEMK_INLINE static Ints step(Ints a, Ints b, Ints sum) {
-#if defined(__ARM_FEATURE_DOTPROD) || !defined(__GNUC__)
-    return {vdotq_s32(sum.v, vreinterpretq_s8_s32(a.v), vreinterpretq_s8_s32(b.v))};
+/// `a` and `b` hold words.
+template <int Lane>
+STEMK_INLINE Ints multiply_add_lane(Vec a, Vec b, Ints sum) {
+#if defined(__GNUC__) || defined(__clang__)
+  // As assembly, so that no other kernel needs a second compilation for the extension.
+  asm(".arch_extension dotprod\n sdot %0.4s, %1.16b, %2.4b[%c3]"
+      : "+w"(sum.v)
+      : "w"(b.v), "w"(a.v), "i"(Lane));
+  return sum;
 #else
-    asm(".arch_extension dotprod\n sdot %0.4s, %1.16b, %2.16b" : "+w"(sum.v) : "w"(a.v), "w"(b.v));
-    return sum;
+  return {vdotq_laneq_s32(sum.v, vreinterpretq_s8_f32(b.v), vreinterpretq_s8_f32(a.v), Lane)};
 #endif
-  }
+}
+
+struct Int8Dot {
+  static constexpr IntegerKind kind{
+      .values = 4, .vectors = 4, .steps = IntegerKind::ByLane, .unsigned_left = false};
 };
 
 }
+#endif

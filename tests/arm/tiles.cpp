@@ -1,0 +1,8 @@
+// The usual register tiles of 64-bit Arm by themselves, for inner_loops.py to read as assembly.
+#include <stemk/kernels/cpu/micro/isas.hpp>
+
+void list_tiles(stemk::cpu::Isa& isa) {
+  namespace neon = stemk::cpu::neon;
+  neon::add_tiles<neon::Fp32, neon::panel_vectors, 6, 6>(isa.kernels);
+  neon::add_integers<neon::Int8Dot>(isa);
+}
