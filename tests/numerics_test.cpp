@@ -243,8 +243,9 @@ TEST_CASE("on the cpu provider, so it does at every precision") {
     CAPTURE(seed);
     Random random{seed};
     LayerCase layer = heavy_layer(seed % heavy_layers, random);
-    layer.options.precision = std::array{stemk::Precision::fp32, stemk::Precision::reduced,
-                                         stemk::Precision::int8}[seed % 3];
+    layer.options.precision =
+        std::array{stemk::Precision::fp32, stemk::Precision::reduced,
+                   stemk::Precision::int8}[static_cast<std::size_t>(seed % 3)];
     layer.spoil(random);
     const Expected expected = layer.expected();
     for_each_isa([&](const stemk::Context& context) {

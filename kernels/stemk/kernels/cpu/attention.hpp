@@ -22,7 +22,12 @@ class Attention {
  public:
   Attention(const Machine& machine, const AttentionCall& call) : isa_(machine.isa), call_(call) {
     const Index features = call.depth + call.channels;
-    const Index budget = machine.caches.second / 4 / std::max<Index>(features, 1);
+    const Index fp32_budget = machine.caches.second / 4 / std::max<Index>(features, 1);
+    allows_integers_ = call.precision >= Precision::reduced && isa_.int16;
+    // Integers take half the room.
+    const Index most = allows_integers_ ? 2 * fp32_budget : fp32_budget;
+    if (allows_integers_) choose_integers(machine, most);
+    const Index budget = scores_in_integers_ ? most : fp32_budget;
     threads_ = machine.threads_for(
         real(call.batches) *
         real(call.window > 0 ? std::min(call.keys, 2 * call.window) : call.keys) *
@@ -35,16 +40,8 @@ class Attention {
     queries_ = std::min(queries_, call.queries);
     few_queries_ = call.queries <= 2;
     // A real-time plan claims scratch for its largest size, so a smaller one must never claim more.
-    most_keys_ = round_up(std::min({call.keys + 1, budget + 1, depth_block}), isa_.panel);
-    most_queries_ = std::min(call.queries, 2 * budget + strip_rows);
-    allows_integers_ = call.precision >= Precision::reduced && isa_.int16;
-    if (!allows_integers_) return;
-    const Index readers =
-        std::min({call.queries, 2 * budget, call.window > 0 ? call.window : index_limit});
-    scores_in_integers_ = IntegerProduct::pays(machine, readers, call.keys, call.depth);
-    // Keys share the scale of their values, so one that is hidden would change the others' bits.
-    sums_in_integers_ =
-        call.mask == nullptr && IntegerProduct::pays(machine, readers, call.channels, keys_);
+    most_keys_ = round_up(std::min({call.keys + 1, most + 1, depth_block}), isa_.panel);
+    most_queries_ = std::min(call.queries, 2 * most + strip_rows);
   }
 
   void run(ScratchPool& pool, Workers& workers) const {
@@ -86,6 +83,16 @@ class Attention {
     Index step;
     Index panel;  ///< The stride, or 0 if they are not packed.
   };
+
+  void choose_integers(const Machine& machine, Index budget) {
+    const Index readers =
+        std::min({call_.queries, 2 * budget, call_.window > 0 ? call_.window : index_limit});
+    scores_in_integers_ = IntegerProduct::gain(machine, readers, call_.keys, call_.depth) > 1;
+    // Keys share the scale of their values, so one that is hidden would change the others' bits.
+    sums_in_integers_ = scores_in_integers_ && call_.mask == nullptr &&
+                        IntegerProduct::gain(machine, readers, call_.channels,
+                                             std::min({call_.keys, budget, depth_block})) > 1;
+  }
 
   [[nodiscard]] Work lay_out(float* scratch) const {
     Index size = 0;

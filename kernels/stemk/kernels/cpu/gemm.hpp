@@ -36,8 +36,8 @@ class Gemm {
         !use_dot_ && k_ > 0 && !((b_.column == 1 || n_ == 1) && (b_is_near || m_ <= isa_.rows));
     pack_a_ = !a_has_steps && n_ > isa_.panel && magnitude(a_.column) * k_ > cache / 8;
     stage_c_ = c_.column != 1 && n_ > 1;
-    in_integers_ =
-        call.options.precision >= Precision::reduced && IntegerProduct::pays(machine, m_, n_, k_);
+    in_integers_ = call.options.precision >= Precision::reduced &&
+                   IntegerProduct::gain(machine, m_, n_, k_) > 1.1;
     if (in_integers_) pack_a_ = pack_b_ = true;
     if (machine.threads > 1) {
       threads_ =

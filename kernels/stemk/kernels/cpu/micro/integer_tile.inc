@@ -6,6 +6,7 @@ struct IntegerSums {
   using Tile = RegisterTile<Kind, Rows, Vectors>;
   using RowPointers = const float* const[Rows];
   static constexpr IntegerKind::Steps steps = Kind::kind.steps;
+  static constexpr Index round = Kind::kind.round;
   static constexpr Index panel = Index{Kind::kind.vectors} * width;
   static constexpr Index prefetch_lead = 8 * panel;
 
@@ -68,7 +69,6 @@ struct IntegerSums {
         STEMK_OPAQUE(in_a);
       } while (in_a != end);
     } else if constexpr (steps != IntegerKind::Single) {
-      constexpr Index round = steps == IntegerKind::Winograd ? 3 : 2;
       do {
         take_two_steps(tile, a, in_a, b);
         if constexpr (round == 3) take_step(tile, a, in_a + 2, b + 2 * panel);
@@ -77,8 +77,8 @@ struct IntegerSums {
         STEMK_OPAQUE(in_a);
       } while (in_a <= end - round);
     }
-    if constexpr (steps == IntegerKind::Single || steps == IntegerKind::Winograd) {
-      if (steps == IntegerKind::Winograd && in_a == end) return;
+    if constexpr (steps == IntegerKind::Single || round == 3) {
+      if (round == 3 && in_a == end) return;
       do {
         take_step(tile, a, in_a++, b);
         b += panel;

@@ -171,17 +171,18 @@ class RoundedBlock {
     return across_lanes<Greater>(largest);
   }
 
-  /// Those that the block has by itself: the products of the first two words in each three.
+  /// Those that the block has by itself: the products of the first two words in each round.
   template <class Kind>
   [[nodiscard]] STEMK_INLINE std::uint32_t winograd_terms() const {
-    constexpr Index stride = Index{width} / 3 * 3;
-    constexpr unsigned every_third = 0x49249249U;
+    constexpr Index round = Kind::kind.round;
+    constexpr Index stride = width / round * round;
+    constexpr unsigned beginnings = round == 2 ? 0x55555555U : 0x49249249U;
     const float* words = to_ + BlockHeader::words;
     Ints sums = as_words(splat(0));
-    Span firsts = lanes_of(every_third & ((1U << stride) - 1));
-    for (Index left = count_ / Values / 3 * 3; left > 0; left -= stride, words += stride) {
+    Span firsts = lanes_of(beginnings & ((1U << stride) - 1));
+    for (Index left = count_ / Values / round * round; left > 0; left -= stride, words += stride) {
       if (left < stride) [[unlikely]]
-        firsts = lanes_of(every_third & ((1U << left) - 1));
+        firsts = lanes_of(beginnings & ((1U << left) - 1));
       sums = Kind::step(as_words(load(words, firsts)), as_words(load(words + 1, firsts)), sums);
     }
     return total_of(sums);

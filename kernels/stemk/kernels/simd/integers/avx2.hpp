@@ -29,10 +29,10 @@ STEMK_INLINE Ints narrowed(const Ints (&a)[4]) {
                               _mm256_and_si256(_mm256_packs_epi32(a[2].v, a[3].v), low_bytes))};
 }
 
-/// `sum + a`, here and now. Given the intrinsic, g++ copies each sum to another register and back.
+/// `sum + a`. Given the intrinsic, g++ copies each sum to another register and back.
 STEMK_INLINE Ints accumulated(Ints sum, __m256i a) {
 #if defined(__GNUC__) || defined(__clang__)
-  asm volatile("vpaddd {%1, %0, %0|%0, %0, %1}" : "+x"(sum.v) : "x"(a));
+  asm("vpaddd {%1, %0, %0|%0, %0, %1}" : "+x"(sum.v) : "x"(a));
   return sum;
 #else
   return sum + Ints{a};
@@ -41,11 +41,8 @@ STEMK_INLINE Ints accumulated(Ints sum, __m256i a) {
 
 /// `step(a, b, sum)` adds the dot product of each pair of words, and `two_steps` that of two.
 struct Int16Winograd {
-  static constexpr IntegerKind kind{.values = 2,
-                                    .rows = 4,
-                                    .steps = IntegerKind::Winograd,
-                                    .multiplies = 2.0 / 3,
-                                    .operations = 2};
+  static constexpr IntegerKind kind{
+      .values = 2, .rows = 4, .steps = IntegerKind::Winograd, .multiplies = 0.5, .operations = 2};
   STEMK_INLINE static Ints step(Ints a, Ints b, Ints sum) {
     return accumulated(sum, _mm256_madd_epi16(a.v, b.v));
   }

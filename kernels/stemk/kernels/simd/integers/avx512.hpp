@@ -32,12 +32,11 @@ struct Int16Vnni {
   }
 };
 
-/// Winograd's inner product, `a0 b0 + a1 b1 = (a0 + b1)(a1 + b0) - a0 a1 - b0 b1`, trades a
-/// multiplication for two additions. The last two terms are known from one operand each.
 struct Int16Winograd : Int16Vnni {
   static constexpr IntegerKind kind{.values = 2,
                                     .vectors = 3,
                                     .steps = IntegerKind::Winograd,
+                                    .round = 3,
                                     .multiplies = 2.0 / 3,
                                     .operations = 4.0 / 3};
   STEMK_INLINE static Ints two_steps(Ints a0, Ints a1, Ints b0, Ints b1, Ints sum) {

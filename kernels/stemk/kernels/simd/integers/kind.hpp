@@ -6,11 +6,17 @@
 namespace stemk::inline STEMK_ABI::cpu {
 
 struct IntegerKind {
+  /// How the steps of a reduction are taken.
   enum Steps {
-    Single,     ///< Each by itself.
+    Single,
     ByLane,     ///< Four at a time, by `multiply_add_lane`.
     ShortSums,  ///< Two at a time, whose products are first added in 16 bits.
-    Winograd,   ///< Two by Winograd's inner product, and then one by itself.
+    /// Two at a time, by Winograd's inner product. It trades a multiplication for two additions:
+    ///
+    ///     a0 b0 + a1 b1 = (a0 + b1)(a1 + b0) - a0 a1 - b0 b1
+    ///
+    /// The last two terms are known from one operand each.
+    Winograd,
   };
 
   int values = 0;  ///< In a word: 2 or 4.
@@ -18,6 +24,7 @@ struct IntegerKind {
   int rows = 6;
   int vectors = 2;
   Steps steps = Single;
+  int round = 2;  ///< With 3, a single step follows each two, which keeps both kinds of unit busy.
   bool unsigned_left = true;  ///< Whether the left operand's bytes are.
   // The vector instructions for one step of one sum: those that multiply, and all.
   double multiplies = 1;
