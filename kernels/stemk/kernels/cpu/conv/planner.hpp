@@ -80,8 +80,11 @@ inline bool allows(Format format, const Geometry& geometry, const WeightStatisti
   const LayerProblem& problem = geometry.problem;
   if (!machine.isa.kernels.has(format)) return false;
   if (is_half(format)) {
+    // With one row, widening keeps pace with the last cache level. With more, only with memory.
+    const Index least =
+        volume(geometry.planned) == 1 ? machine.caches.second : machine.caches.last / 2;
     return (format == Format::Fp16 ? weights.fit_fp16 : weights.fit_bf16) &&
-           geometry.weights() > machine.caches.second;
+           geometry.weights() > least;
   }
   const Index inputs = problem.in_per_group();
   return problem.precision >= (format == Format::Int16 ? Precision::reduced : Precision::int8) &&

@@ -1,20 +1,22 @@
 // Register tiles whose weights are 16-bit floats. They serve layers that wait for memory, so one
 // tile takes either type, with a branch in each step.
 
-template <class Tile, int Vectors>
-STEMK_INLINE void widen(const Tile& tile, Format format, const float* b, Vec (&right)[Vectors]) {
+template <bool IsFp16, class Tile, int Vectors>
+STEMK_INLINE void widen(const Tile& tile, const float* b, Vec (&right)[Vectors]) {
   const auto* const bytes = reinterpret_cast<const char*>(b);
   STEMK_UNROLL
   for (int v = 0; v < Vectors; ++v) {
     const char* const lanes = bytes + (Tile::wide ? 4 * tile.in_b(v) : 2 * tile.lane(v));
-    right[v] = format == Format::Fp16 ? load_fp16(lanes) : load_bf16(lanes);
+    right[v] = IsFp16 ? load_fp16(lanes) : load_bf16(lanes);
   }
 }
 
 inline void add_halves(KernelTable& table) {
   using Halves = FormatIs<Format::Fp16>;
   const MicroKernel* first = table.end();
-  add_tiles<Halves, 8, 1>(table);
+  // Only narrow panels are read several at a time.
+  if constexpr (panel_vectors * width <= line_floats) add_tiles<Halves, 8, 1>(table);
+  if constexpr (panel_vectors == 2) add_tiles<Halves, 4, 2>(table);
   add_tiles<Halves, panel_vectors, 4>(table);
   add_tiles<Halves, 1, 1>(table);
   for (const MicroKernel* const end = table.end(); first != end; ++first)

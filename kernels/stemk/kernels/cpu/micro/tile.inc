@@ -170,7 +170,7 @@ struct RegisterTile {
       }
       Vec right[Vectors];
       if constexpr (is_half(Kind::format)) {
-        widen(*this, p->format, b, right);
+        p->format == Format::Fp16 ? widen<true>(*this, b, right) : widen<false>(*this, b, right);
       } else {
         STEMK_UNROLL
         for (int v = 0; v < Vectors; ++v)
