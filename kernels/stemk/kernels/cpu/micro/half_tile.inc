@@ -1,13 +1,16 @@
 // Register tiles whose weights are 16-bit floats. They serve layers that wait for memory, so one
 // tile takes either type, with a branch in each step.
 
-template <bool IsFp16, class Tile, int Vectors>
-STEMK_INLINE void widen(const Tile& tile, const float* b, Vec (&right)[Vectors]) {
+template <bool IsFp16, class Tile, int Rows>
+STEMK_INLINE void take_half_step(Tile& tile, const float* const (&a)[Rows], Index in_a,
+                                 const float* b) {
   const auto* const bytes = reinterpret_cast<const char*>(b);
   STEMK_UNROLL
-  for (int v = 0; v < Vectors; ++v) {
+  for (int v = 0; v < Tile::parts; ++v) {
     const char* const lanes = bytes + (Tile::wide ? 4 * tile.in_b(v) : 2 * tile.lane(v));
-    right[v] = IsFp16 ? load_fp16(lanes) : load_bf16(lanes);
+    const Vec right = IsFp16 ? load_fp16(lanes) : load_bf16(lanes);
+    STEMK_UNROLL
+    for (int r = 0; r < Rows; ++r) tile.sum[r][v] = fma(splat(a[r][in_a]), right, tile.sum[r][v]);
   }
 }
 

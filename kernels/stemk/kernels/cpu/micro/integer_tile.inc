@@ -80,7 +80,8 @@ struct IntegerSums {
     if constexpr (steps == IntegerKind::Single || round == 3) {
       if (round == 3 && in_a == end) return;
       do {
-        take_step(tile, a, in_a++, b);
+        take_step(tile, a, in_a, b);
+        ++in_a;
         b += panel;
         STEMK_OPAQUE(in_a);
       } while (in_a != end);

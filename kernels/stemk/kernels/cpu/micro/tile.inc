@@ -153,6 +153,19 @@ struct RegisterTile {
     }
   }
 
+  STEMK_INLINE void take_step(const float* const (&a)[Rows], Index in_a, const float* b) {
+    Vec right[Vectors];
+    STEMK_UNROLL
+    for (int v = 0; v < Vectors; ++v)
+      right[v] = masked && !paired ? load_in_loop(b, mask) : load(b + in_b(v));
+    STEMK_UNROLL
+    for (int r = 0; r < Rows; ++r) {
+      const Vec left = paired ? splat_pair(a[r] + in_a) : splat(a[r][in_a]);
+      STEMK_UNROLL
+      for (int v = 0; v < Vectors; ++v) sum[r][v] = fma(left, right[v], sum[r][v]);
+    }
+  }
+
   /// Takes one or more steps, and moves `in_a`, `b` and the prefetching at `ahead` past them.
   STEMK_INLINE void take_steps(const KernelProduct* p, const float* const (&a)[Rows], Index& in_a,
                                const float*& b, const float*& ahead, Index steps) {
@@ -168,19 +181,12 @@ struct RegisterTile {
           STEMK_PREFETCH(ahead, wide ? in_b(v) : Index{v} * width / b_density, 3);
         ahead = moved(ahead, p->ahead_step);
       }
-      Vec right[Vectors];
-      if constexpr (is_half(Kind::format)) {
-        p->format == Format::Fp16 ? widen<true>(*this, b, right) : widen<false>(*this, b, right);
+      if constexpr (!is_half(Kind::format)) {
+        take_step(a, in_a, b);
+      } else if (p->format == Format::Fp16) {
+        take_half_step<true>(*this, a, in_a, b);
       } else {
-        STEMK_UNROLL
-        for (int v = 0; v < Vectors; ++v)
-          right[v] = masked && !paired ? load_in_loop(b, mask) : load(b + in_b(v));
-      }
-      STEMK_UNROLL
-      for (int r = 0; r < Rows; ++r) {
-        const Vec left = paired ? splat_pair(a[r] + in_a) : splat(a[r][in_a]);
-        STEMK_UNROLL
-        for (int v = 0; v < Vectors; ++v) sum[r][v] = fma(left, right[v], sum[r][v]);
+        take_half_step<false>(*this, a, in_a, b);
       }
       in_a += p->a_step;
       b += p->b_step;

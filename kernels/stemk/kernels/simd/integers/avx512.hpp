@@ -40,9 +40,7 @@ struct Int16Winograd : Int16Vnni {
                                     .multiplies = 2.0 / 3,
                                     .operations = 4.0 / 3};
   STEMK_INLINE static Ints two_steps(Ints a0, Ints a1, Ints b0, Ints b1, Ints sum) {
-    sum = step({_mm512_add_epi16(a0.v, b1.v)}, {_mm512_add_epi16(a1.v, b0.v)}, sum);
-    STEMK_ASM("" : "+v"(sum.v));  // In order, or the additions would run out of registers.
-    return sum;
+    return step({_mm512_add_epi16(a0.v, b1.v)}, {_mm512_add_epi16(a1.v, b0.v)}, sum);
   }
 };
 
