@@ -114,8 +114,9 @@ class Consumer(unittest.TestCase):
         self.assertIn(f"version <{VERSION}>", log)
 
     def assert_exports_nothing_of_stemk(self, library):
-        symbols = self.call("nm", "--dynamic", "--defined-only", "--demangle", library)
-        self.assertEqual([line for line in symbols.splitlines() if "stemk" in line], [])
+        """GCC still exports a few of the standard library's templates on stemk's types."""
+        symbols = self.call("nm", "--dynamic", "--defined-only", library)
+        self.assertEqual(re.findall(r" _Z[A-Z]*5stemk.*", symbols), [])
 
     def flags_of(self, package):
         self.installed()
