@@ -142,7 +142,7 @@ TEST_CASE("a stream works in the caller's workspace") {
   const LayerCase layer = LayerCase::of(true, {1, 8, 200}, {8, 8, 8}, 2).fill(Order::Dense, random);
   const Expected expected = layer.expected();
   stemk::Stream stream =
-      stream_of(stemk::Context{isolated({.force_cpu = true})}, layer, {1, 8, 200});
+      stream_of(stemk::Context{isolated({.threads = 1, .force_cpu = true})}, layer, {1, 8, 200});
   std::vector<float> workspace(stream.plan().workspace_size() + 1, 7);
   const stemk::RunOptions options{.workspace = std::span{workspace}.subspan(1)};
   const auto was_used = [&] {

@@ -69,7 +69,8 @@ class Checkpoint {
       throw std::runtime_error("the bytes of its tensor '" + name + "' do not match its shape");
     Eigen::Array<Stored, 1, Eigen::Dynamic> stored(static_cast<Index>(count));
     file_.seekg(static_cast<std::streamoff>(data_begin_ + begin));
-    if (!file_.read(reinterpret_cast<char*>(stored.data()), static_cast<Index>(end - begin)))
+    if (!file_.read(reinterpret_cast<char*>(stored.data()),
+                    static_cast<std::streamsize>(end - begin)))
       throw std::runtime_error("its tensor '" + name + "' cannot be read");
     Buffer tensor{shape(name)};
     Eigen::Map<Row> values{tensor.view().data(), stored.size()};

@@ -6,7 +6,7 @@
 
 namespace {
 
-std::string version = "1.24.0";
+const char* version = "1.24.0";
 std::string provider;
 std::string request;
 bool takes_nodes = true;
@@ -44,7 +44,7 @@ const OrtApi* pretend(std::uint32_t number) noexcept {
 extern "C" {
 
 const OrtApiBase* OrtGetApiBase() noexcept {
-  static const OrtApiBase base{pretend, []() noexcept { return version.c_str(); }};
+  static const OrtApiBase base{pretend, []() noexcept { return version; }};
   return &base;
 }
 

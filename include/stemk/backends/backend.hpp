@@ -123,7 +123,7 @@ class Erased final : public AnyBackend {
 };
 
 template <Backend B, class... Arguments>
-BackendFactory factory_of(Arguments... arguments) {
+BackendFactory factory_of(const Arguments&... arguments) {
   return [arguments...](const BackendSetup& setup) -> std::unique_ptr<AnyBackend> {
     return std::make_unique<Erased<B>>(setup, arguments...);
   };
