@@ -75,7 +75,8 @@ providers = {
   'blas': [dependency(loader, required: features['blas'])],
   'ort': [ort, dependency(loader, required: features['ort'])],
 }
-requirements = [dependency('threads')]
+# In WebAssembly, -pthread is the whole program's choice.
+requirements = host_machine.system() == 'emscripten' ? [] : [dependency('threads')]
 switches = []
 foreach name, parts : providers
   found = true

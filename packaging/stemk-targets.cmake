@@ -3,11 +3,14 @@ function(stemk_add_targets engine_source)
   if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 16)
     message(FATAL_ERROR "stemk needs GCC 16 or later, and this is ${CMAKE_CXX_COMPILER_VERSION}")
   endif()
-  find_package(Threads REQUIRED)
   add_library(stemk_headers INTERFACE)
   target_include_directories(stemk_headers SYSTEM INTERFACE ${ARGN})
   target_compile_features(stemk_headers INTERFACE cxx_std_20)
-  target_link_libraries(stemk_headers INTERFACE Threads::Threads)
+  # In WebAssembly, -pthread is the whole program's choice.
+  if(NOT EMSCRIPTEN)
+    find_package(Threads REQUIRED)
+    target_link_libraries(stemk_headers INTERFACE Threads::Threads)
+  endif()
 
   # The consumer's own compiler builds it, so that the standard libraries match.
   add_library(stemk_compiled STATIC EXCLUDE_FROM_ALL "${engine_source}")

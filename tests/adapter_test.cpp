@@ -11,7 +11,7 @@
 #if STEMK_WITH_ONEDNN
 #include <dnnl.hpp>
 #endif
-#ifndef _WIN32
+#if !defined(_WIN32) && !defined(__wasm__)
 #include <pthread.h>
 #endif
 
@@ -187,7 +187,7 @@ TEST_CASE("layers keep to the letter of CBLAS") {
 }
 #endif
 
-#ifndef _WIN32
+#if !defined(_WIN32) && !defined(__wasm__)
 TEST_CASE("Eigen runs on a stack of 128 KiB, which is musl's" *
           doctest::skip(!is_built_in(EpKind::Eigen))) {
   const stemk::Context context{isolated({.threads = 1, .force = "eigen"})};

@@ -5,7 +5,7 @@
 #include <stemk/dispatch/health/cache.hpp>
 
 #include "support/faulty_backend.hpp"
-#ifndef _WIN32
+#if !defined(_WIN32) && !defined(__wasm__)
 #include "support/process.hpp"
 #endif
 
@@ -81,7 +81,7 @@ TEST_CASE_FIXTURE(FaultyChain, "the cache may be at a non-ASCII path, or where n
           "healthy: passed its probe");
 }
 
-#ifndef _WIN32
+#if !defined(_WIN32) && !defined(__wasm__)
 
 constexpr const char* german = "de_DE.UTF-8";
 bool has_german() {

@@ -96,8 +96,9 @@ TEST_CASE("a bad setting names the variable that was set") {
         "Failed to activate forced execution provider 'onednn': not supported on this platform");
   CHECK(chain_of({{"STEMK_POLICY", "best"}}) ==
         "Unknown policy 'best' in STEMK_POLICY (valid: fastest, measure, ordered)");
-  CHECK(chain_of({{"STEMK_MAX_ISA", "sse"}}) ==
-        "Unknown instruction set 'sse' in STEMK_MAX_ISA (valid: generic, neon, avx2, avx512)");
+  CHECK(
+      chain_of({{"STEMK_MAX_ISA", "sse"}}) ==
+      "Unknown instruction set 'sse' in STEMK_MAX_ISA (valid: generic, wasm, neon, avx2, avx512)");
   CHECK(chain_of({{"STEMMER_ORT_INTRA_THREADS", "2.5"}}) ==
         "Invalid thread count '2.5' in STEMMER_ORT_INTRA_THREADS (expected 1 to 4096, or 0 for the "
         "default)");

@@ -10,7 +10,7 @@
 #include "support/faulty_backend.hpp"
 #include "support/layer_case.hpp"
 #include "support/providers.hpp"
-#ifndef _WIN32
+#if !defined(_WIN32) && !defined(__wasm__)
 #include "support/process.hpp"
 #endif
 #ifdef _OPENMP
@@ -212,7 +212,7 @@ TEST_CASE("no call is lost on a worker that is falling asleep") {
   }
 }
 
-#ifndef _WIN32
+#if !defined(_WIN32) && !defined(__wasm__)
 TEST_CASE(
     "a forked child runs a job alone, whether the workers were spinning, asleep or not begun") {
   stemk::detail::Crew crew{4};
@@ -279,7 +279,7 @@ TEST_CASE("the default counts cores and not SMT siblings, within the affinity an
 }
 #endif
 
-#ifndef _WIN32
+#if !defined(_WIN32) && !defined(__wasm__)
 TEST_CASE_FIXTURE(SharedWork, "parent and child both compute after fork") {
   for (const stemk::Policy policy : {stemk::Policy::fastest, stemk::Policy::ordered}) {
     stemk::Options options = isolated({.threads = 2, .policy = policy});

@@ -33,7 +33,7 @@ stemk::Options isolated(stemk::Options options) {
 }
 
 void for_each_isa(const std::function<void(const stemk::Context&)>& body) {
-  for (const std::string isa : {"generic", "avx2", "avx512", "neon"}) {
+  for (const std::string isa : {"generic", "avx2", "avx512", "neon", "wasm"}) {
     const stemk::Context context{isolated({.threads = 2, .force_cpu = true, .max_isa = isa})};
     INFO("ISA ", isa);
     if (context.isa() == isa) body(context);

@@ -27,6 +27,15 @@ std::shared_ptr<float> guarded_pages(std::size_t bytes) {
   if (usable == nullptr) throw std::bad_alloc();
   return {static_cast<float*>(usable), [base](float*) { VirtualFree(base, 0, MEM_RELEASE); }};
 }
+#elifdef __wasm__
+// It cannot protect memory.
+std::size_t page_size() { return 64; }
+
+std::shared_ptr<float> guarded_pages(std::size_t bytes) {
+  const std::align_val_t alignment{page_size()};
+  return {static_cast<float*>(::operator new(bytes, alignment)),
+          [alignment](float* data) { ::operator delete(data, alignment); }};
+}
 #else
 std::size_t page_size() { return static_cast<std::size_t>(sysconf(_SC_PAGESIZE)); }
 
@@ -51,7 +60,7 @@ Layout make_layout(const Shape& shape, Order order, Random& random) {
   std::iota(axes.rbegin(), axes.rend(), 0);
   for (std::size_t i = 1; i < axes.size(); ++i) {
     if (random.one_in(2))
-      std::swap(axes[i], *(axes.begin() + random.between(0, static_cast<Index>(i))));
+      std::swap(axes[i], *(axes.data() + random.between(0, static_cast<Index>(i))));
   }
   Shape strides = shape;
   Index stride = random.one_in(4) ? 2 : 1;

@@ -65,7 +65,7 @@ struct Options {
   std::string device_filter{};
 
   std::optional<Policy> policy{};
-  std::string max_isa{};  ///< Caps the cpu kernels: `generic`, `neon`, `avx2` or `avx512`.
+  std::string max_isa{};  ///< Caps the cpu kernels: `generic`, `wasm`, `neon`, `avx2` or `avx512`.
 
   std::string cache_dir{};  ///< In UTF-8.
   std::optional<bool> cache_bypass{};

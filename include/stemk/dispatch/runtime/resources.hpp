@@ -17,7 +17,7 @@ struct Resources {
       : settings(std::move(chosen)),
         log(settings.debug, options.log),
         cache(settings.cache_dir),
-        pool(settings.threads > 0 ? settings.threads : usable_cores(), options.parallel_for),
+        pool(pool_size(), options.parallel_for),
         cpu(best_machine()) {
     if (settings.cache_reset) cache.reset();
   }
@@ -39,6 +39,14 @@ struct Resources {
   CpuBackend cpu;
 
  private:
+  [[nodiscard]] int pool_size() const {
+#if defined(__wasm__) && !defined(__wasm_atomics__)
+    return 1;  // It is built without threads, and starting one may abort.
+#else
+    return settings.threads > 0 ? settings.threads : usable_cores();
+#endif
+  }
+
   [[nodiscard]] cpu::Machine best_machine() const {
     cpu::Machine machine{{}, processor.caches, pool.size(), processor.core};
     for (const cpu::Isa& isa : cpu::runnable_isas(processor)) {

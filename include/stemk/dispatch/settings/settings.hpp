@@ -13,7 +13,7 @@ using Environment = std::function<std::optional<std::string>(const char* variabl
 
 constexpr const char* policy_names = "fastest, measure, ordered";
 /// Narrowest first.
-constexpr const char* isa_names = "generic, neon, avx2, avx512";
+constexpr const char* isa_names = "generic, wasm, neon, avx2, avx512";
 
 inline std::string name_of(Policy policy) {
   return folded(split(policy_names, ',')[static_cast<std::size_t>(policy)]);
