@@ -36,6 +36,9 @@ auto multiply_add_loop([[maybe_unused]] std::string_view isa) {
 #if STEMK_BUILDS(generic)
   if (isa == "generic") loop = stemk::cpu::generic::multiply_add_for;
 #endif
+#if STEMK_BUILDS(wasm)
+  if (isa == "wasm") loop = stemk::cpu::wasm::multiply_add_for;
+#endif
 #if STEMK_BUILDS(neon)
   if (isa == "neon") loop = stemk::cpu::neon::multiply_add_for;
 #endif

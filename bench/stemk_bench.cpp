@@ -1,10 +1,10 @@
 // Times layer lists on each provider, with Google Benchmark.
 #include <benchmark/benchmark.h>
-#include <unistd.h>
 
 #include <CLI/CLI.hpp>
 #include <iostream>
 
+#include "../examples/audio/process.hpp"
 #include "gpu_timer.hpp"
 #include "stemk_runner.hpp"
 #include "table.hpp"
@@ -106,7 +106,7 @@ class Session final : public benchmark::BenchmarkReporter {
   }
 
   void Finalize() override {
-    if (isatty(STDERR_FILENO) != 0) std::cerr << "\r\033[K";
+    if (audio::errors_go_to_terminal()) std::cerr << "\r\033[K";
     for (const bench::List& list : lists_)
       print_table(std::cout, list, providers_, providers_.size() - 1, peak_);
   }
@@ -154,7 +154,7 @@ class Session final : public benchmark::BenchmarkReporter {
     prepared_cell_ = &cell;
     runner_ = {};
     if (std::exchange(prepared_row_, &row) != &row) {
-      const bool terminal = isatty(STDERR_FILENO) != 0;
+      const bool terminal = audio::errors_go_to_terminal();
       std::cerr << (terminal ? "\r\033[K[" : "[") << number << '/' << layers_ << "] "
                 << row.layer.description() << (terminal ? "" : "\n");
       workload_.emplace(row.layer, request_.layout == "last");

@@ -382,7 +382,7 @@ TEST_CASE("each task is done once, and each worker is hired once, whatever the s
     cpu::share_among(pool, threads, std::ssize(done), {}, [&](int worker, float* /*scratch*/) {
       ++hired.at(static_cast<std::size_t>(worker));
       return [&](Index begin, Index end) {
-        std::for_each(done.begin() + begin, done.begin() + end, [](auto& count) { ++count; });
+        std::for_each(done.data() + begin, done.data() + end, [](auto& count) { ++count; });
         std::this_thread::yield();
       };
     });

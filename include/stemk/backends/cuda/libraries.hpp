@@ -4,21 +4,11 @@
 #include <cuda.h>
 #include <nvrtc.h>
 
-#ifdef _WIN32
-#ifndef NOMINMAX
-#define NOMINMAX
-#endif
-#include <windows.h>
-#else
-#include <dlfcn.h>
-#endif
-
 #include <algorithm>
-#include <atomic>
-#include <cstdlib>
 #include <vector>
 
-#include "stemk/core/error.hpp"
+#include "stemk/backends/ep_kind.hpp"
+#include "stemk/backends/shared_library.hpp"
 
 // The headers rename functions to versioned symbols by macros, which must expand first.
 #define STEMK_QUOTED(name) #name
@@ -27,48 +17,12 @@
 namespace stemk::inline STEMK_ABI::cuda {
 
 using detail::concat;
+using detail::watch_for_exit;
 
-/// The flag is set when the process begins to destroy the statics that exist by now. A library's
-/// own die before a global object that opened it, and a later call can crash. The function is
-/// `static` so that the flag has no symbol to keep a plug-in loaded.
-[[maybe_unused]] static const std::atomic<bool>& watch_for_exit() {
-  static std::atomic<bool> exiting{false};
-  if (std::atexit([] { exiting = true; }) != 0) throw std::bad_alloc();
-  return exiting;
-}
-
-/// It is never closed: NVIDIA's libraries have threads and exit handlers of their own.
-class Library {
- public:
-  Library(const char* what, [[maybe_unused]] const std::string& posix_name,
-          [[maybe_unused]] const std::string& windows_name)
-      : what_(what) {
-#ifdef _WIN32
-    handle_ = LoadLibraryA(windows_name.c_str());
-    if (handle_ == nullptr)
-      throw std::runtime_error(concat(what, " is missing: cannot load ", windows_name));
-#else
-    handle_ = dlopen(posix_name.c_str(), RTLD_NOW);
-    if (handle_ == nullptr) throw std::runtime_error(concat(what, " is missing: ", dlerror()));
-#endif
-  }
-
- protected:
-  template <class Function>
-  Function find(const char* symbol) const {
-#ifdef _WIN32
-    void* address = reinterpret_cast<void*>(GetProcAddress(static_cast<HMODULE>(handle_), symbol));
-#else
-    void* address = dlsym(handle_, symbol);
-#endif
-    if (address == nullptr)
-      throw std::runtime_error(concat(what_, " is too old: it has no ", symbol));
-    return reinterpret_cast<Function>(address);
-  }
-
- private:
-  const char* what_;
-  void* handle_;
+struct Library : detail::SharedLibrary {
+  Library(const char* what, const std::string& posix_name, const std::string& windows_name)
+      : SharedLibrary(what, {Target::current().system == Target::System::Windows ? windows_name
+                                                                                 : posix_name}) {}
 };
 
 struct Driver : Library {

@@ -35,6 +35,13 @@ namespace stemk::inline STEMK_ABI::cpu::neon {
 #include STEMK_FOR_EACH_ISA
 }
 #endif
+
+#if STEMK_BUILDS(wasm) && !defined(STEMK_SKIP_GENERIC)  // It has no narrow types either.
+#include "stemk/kernels/simd/wasm.hpp"
+namespace stemk::inline STEMK_ABI::cpu::wasm {
+#include STEMK_FOR_EACH_ISA
+}
+#endif
 // NOLINTEND(readability-duplicate-include)
 
 #undef STEMK_FOR_EACH_ISA

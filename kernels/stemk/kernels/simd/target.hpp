@@ -21,11 +21,17 @@
 #else
 #define STEMK_ISA_neon 0
 #endif
+#if defined(__wasm_simd128__)
+#define STEMK_ISA_wasm 5
+#else
+#define STEMK_ISA_wasm 0
+#endif
 #define STEMK_PASTE_ISA(isa) STEMK_ISA_##isa
 #define STEMK_ISA_NUMBER(isa) STEMK_PASTE_ISA(isa)
 #ifdef STEMK_ONLY_ISA
 #if !STEMK_ISA_NUMBER(STEMK_ONLY_ISA)
-#error "STEMK_ONLY_ISA must be generic, or avx2 or avx512 on x86-64, or neon on 64-bit Arm"
+#error \
+    "STEMK_ONLY_ISA must be generic, avx2 or avx512 on x86-64, neon on 64-bit Arm, or wasm with -msimd128"
 #endif
 #define STEMK_BUILDS(isa) (STEMK_ISA_##isa == STEMK_ISA_NUMBER(STEMK_ONLY_ISA))
 #else
@@ -39,6 +45,8 @@
 #define STEMK_IN_EACH_ISA(name) &cpu::generic::name, &cpu::avx2::name, &cpu::avx512::name
 #elif defined(STEMK_AARCH64)
 #define STEMK_IN_EACH_ISA(name) &cpu::generic::name, &cpu::neon::name
+#elif defined(__wasm_simd128__)
+#define STEMK_IN_EACH_ISA(name) &cpu::generic::name, &cpu::wasm::name
 #else
 #define STEMK_IN_EACH_ISA(name) &cpu::generic::name
 #endif

@@ -35,6 +35,9 @@ inline std::vector<Isa> runnable_isas([[maybe_unused]] const Processor& processo
 #if STEMK_BUILDS(generic)
   isas.push_back(generic::table("generic", isas.size()));
 #endif
+#if STEMK_BUILDS(wasm)
+  isas.push_back(wasm::table("wasm", isas.size()));
+#endif
 #if STEMK_BUILDS(neon)
   isas.push_back(neon::table("neon", isas.size()));
   neon::add_halves(isas.back().kernels);
