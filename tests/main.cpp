@@ -28,7 +28,7 @@ void leave_out_what_the_target_lacks([[maybe_unused]] doctest::Context& context)
     std::cout << "skipped: the tests that have sizes beyond 32 bits\n";
     context.addFilter("test-case-exclude",
                       "bad shapes and views*,bad products*,bad attention*,bad plans*,"
-                      "a layer is too large for a library*,extreme strides*,"
+                      "an absurd shape*,a layer is too large for a library*,extreme strides*,"
                       "*scratch*does not grow with*,long interleaved slices*");
   }
 #ifdef __wasm__

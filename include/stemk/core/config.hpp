@@ -66,6 +66,8 @@
 #endif
 #if defined(STEMK_ONLY_ISA) && !STEMK_COMPILED
 #define STEMK_ABI_ISA STEMK_ONLY_ISA
+#elif defined(STEMK_WITHOUT_AVX512) && !STEMK_COMPILED
+#define STEMK_ABI_ISA below_avx512
 #else
 #define STEMK_ABI_ISA
 #endif

@@ -11,9 +11,12 @@
 #define STEMK_ISA_generic 1
 #if defined(STEMK_X86_64)
 #define STEMK_ISA_avx2 2
-#define STEMK_ISA_avx512 3
 #else
 #define STEMK_ISA_avx2 0
+#endif
+#if defined(STEMK_X86_64) && !defined(STEMK_WITHOUT_AVX512)
+#define STEMK_ISA_avx512 3
+#else
 #define STEMK_ISA_avx512 0
 #endif
 #if defined(STEMK_AARCH64) || defined(__ARM_NEON)
@@ -41,11 +44,13 @@
 // `STEMK_IN_EACH_ISA(name)`: the addresses of a function in each set that is built, slowest first.
 #if defined(STEMK_ONLY_ISA)
 #define STEMK_IN_EACH_ISA(name) &cpu::STEMK_ONLY_ISA::name
-#elif defined(STEMK_X86_64)
+#elif STEMK_ISA_avx512
 #define STEMK_IN_EACH_ISA(name) &cpu::generic::name, &cpu::avx2::name, &cpu::avx512::name
+#elif STEMK_ISA_avx2
+#define STEMK_IN_EACH_ISA(name) &cpu::generic::name, &cpu::avx2::name
 #elif STEMK_ISA_neon
 #define STEMK_IN_EACH_ISA(name) &cpu::generic::name, &cpu::neon::name
-#elif defined(__wasm_simd128__)
+#elif STEMK_ISA_wasm
 #define STEMK_IN_EACH_ISA(name) &cpu::generic::name, &cpu::wasm::name
 #else
 #define STEMK_IN_EACH_ISA(name) &cpu::generic::name

@@ -14,7 +14,7 @@
 #define STEMK_FOR_EACH_ISA "stemk/kernels/cpu/micro/all.inc"
 #include "stemk/kernels/simd/for_each_isa.inc"
 #define STEMK_FOR_EACH_ISA "stemk/kernels/cpu/micro/narrow.inc"
-#define STEMK_SKIP_GENERIC
+#define STEMK_NEEDS_NARROW
 #include "stemk/kernels/simd/for_each_isa.inc"  // NOLINT(readability-duplicate-include)
 
 /// A function of the vector code, for `isa`. Unlike those in the `Isa` table, it is compiled only
