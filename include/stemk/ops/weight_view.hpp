@@ -17,6 +17,7 @@ class WeightView : public View<const float> {
   WeightView() = default;
 
   template <std::convertible_to<View<const float>> Floats>
+    requires(!std::same_as<std::remove_cvref_t<Floats>, WeightView>)
   WeightView(Floats&& floats) : View(std::forward<Floats>(floats)) {}
 
   template <detail::HalfFloat Half>
@@ -30,8 +31,8 @@ class WeightView : public View<const float> {
                      " elements, got ", halves.shape());
     }
     if (halves.absent()) return;
-    wide_ = detail::reporting_memory(
-        "WeightView", [&] { return std::make_shared<detail::FloatBuffer>(dense.elements()); });
+    detail::reporting_memory("WeightView",
+                             [&] { wide_.reset(new detail::FloatBuffer{dense.elements()}); });
     if (dense.elements() > 0) widen(halves, halves.data(), 0, wide_->data());
     static_cast<View&>(*this) = {wide_->data(), dense};
   }

@@ -1,0 +1,48 @@
+"""Times layer lists as WebAssembly under node, on one thread, against the peak that node reaches."""
+
+import argparse
+import json
+import os
+import sys
+from pathlib import Path
+
+sys.path.append(str(Path(__file__).parent / "peers"))
+from race import Contender, duration, layer_list
+
+LEAST_FLOPS = 1e8  # Of a large layer.
+ROUNDS = 2
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="./run bench-wasm", description=__doc__)
+    parser.add_argument("program", help=argparse.SUPPRESS)
+    parser.add_argument("lists", nargs="*", type=layer_list, default=[layer_list("piper_medium")])
+    arguments = parser.parse_args()
+    command = ["node", "--no-liftoff", arguments.program, "1", "first"]
+    stemk = Contender("stemk", command, dict(os.environ))
+    try:
+        peak = stemk.greeting["flops"]
+        print(f"{Path(arguments.program).stem}: {peak / 1e9:.1f} GFLOP/s peak")
+        for path in arguments.lists:
+            flops = seconds = 0.0
+            for line in filter(str.strip, path.read_text(encoding="utf-8-sig").splitlines()):
+                replies = [stemk.ask(line + "\n") for _ in range(ROUNDS)]
+                if "skipped" in replies[0]:
+                    sys.exit(f"{path}: {replies[0]['skipped']}")
+                best = min(replies, key=lambda reply: reply["seconds"])
+                share = best["flops"] / best["seconds"] / peak
+                print(
+                    f"{best['layer']:44}{duration(best['seconds'])}{share:6.0%}  {best['variant']}"
+                )
+                if best["flops"] >= LEAST_FLOPS:
+                    count = json.loads(line).get("count", 1)
+                    flops += count * best["flops"]
+                    seconds += count * best["seconds"]
+            if flops > 0:
+                print(f"{path.stem}, large layers: {flops / seconds / peak:.0%} of the peak\n")
+    finally:
+        stemk.process.kill()
+
+
+if __name__ == "__main__":
+    main()
