@@ -74,7 +74,8 @@
 #define STEMK_UNROLL
 #endif
 
-#if defined(__GNUC__) || defined(__clang__)
+// WebAssembly has no prefetch, and its engine allots the registers.
+#if (defined(__GNUC__) || defined(__clang__)) && !defined(__wasm__)
 #define STEMK_PREFETCH(floats, offset, locality)                                              \
   __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<std::uintptr_t>(floats) + \
                                                    4 * static_cast<std::uintptr_t>(offset)),  \

@@ -35,7 +35,7 @@ STEMK_INLINE void take_step_of_rows(Vec (&sum)[Rows][Vectors], Vec first, Vec la
 /// the steps are left.
 template <class Tile, int Rows>
 STEMK_INLINE Index take_steps_by_lane(Tile& tile, const KernelProduct& p,
-                                      const float* const (&a)[Rows], Index& in_a, const float*& b,
+                                      const float* const (&a)[Rows], Offset& in_a, const float*& b,
                                       Index steps) {
   constexpr int vectors = Tile::parts;
   const Index a_step = p.a_step;
@@ -56,7 +56,7 @@ STEMK_INLINE Index take_steps_by_lane(Tile& tile, const KernelProduct& p,
   for (int r = 1; r < Rows; ++r) are_neighbours &= a[r] == moved(a[0], r);
   if (!are_neighbours || steps == 0) return steps;
   const float* rows = a[0] + in_a;
-  in_a += steps * a_step;
+  in_a += static_cast<Offset>(steps * a_step);
   do {
     Vec right[vectors];
     STEMK_UNROLL

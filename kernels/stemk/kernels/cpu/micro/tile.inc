@@ -1,5 +1,8 @@
 // The register tile that does the arithmetic of every product and convolution.
 
+/// An `Index` in an inner loop, which takes one register on 32-bit targets too.
+using Offset = std::ptrdiff_t;
+
 constexpr int panel_vectors = registers == 32 ? 4 : 2;
 
 STEMK_INLINE Vec load(const float* p, bool partial, Mask mask) {
@@ -153,7 +156,7 @@ struct RegisterTile {
     }
   }
 
-  STEMK_INLINE void take_step(const float* const (&a)[Rows], Index in_a, const float* b) {
+  STEMK_INLINE void take_step(const float* const (&a)[Rows], Offset in_a, const float* b) {
     Vec right[Vectors];
     STEMK_UNROLL
     for (int v = 0; v < Vectors; ++v)
@@ -167,13 +170,14 @@ struct RegisterTile {
   }
 
   /// Takes one or more steps, and moves `in_a`, `b` and the prefetching at `ahead` past them.
-  STEMK_INLINE void take_steps(const KernelProduct* p, const float* const (&a)[Rows], Index& in_a,
+  STEMK_INLINE void take_steps(const KernelProduct* p, const float* const (&a)[Rows], Offset& in_a,
                                const float*& b, const float*& ahead, Index steps) {
     if constexpr (MultipliesByLane<Vec> && Kind::format == Format::Fp32 && Rows >= 4 &&
                   Vectors > 1 && Rows * Vectors >= registers / 2) {
       steps = take_steps_by_lane(*this, *p, a, in_a, b, steps);
       if (steps == 0) return;
     }
+    auto left = static_cast<Offset>(steps);
     do {
       if constexpr (prefetches) {
         STEMK_UNROLL
@@ -188,20 +192,20 @@ struct RegisterTile {
       } else {
         take_half_step<false>(*this, a, in_a, b);
       }
-      in_a += p->a_step;
+      in_a += static_cast<Offset>(p->a_step);
       b += p->b_step;
       STEMK_OPAQUE(in_a);
       STEMK_OPAQUE(b);
       // The rows leave no registers for the strides, so each step reads them again.
       if constexpr (Rows > 6 && Vectors > 2) STEMK_OPAQUE(p);
-    } while (--steps != 0);
+    } while (--left != 0);
   }
 
   STEMK_INLINE void reduce(KernelState& at, const Tap* tap, const float* const (&a)[Rows]) {
     for (const KernelProduct* p = at.product; tap != p->taps_end;
          tap = at.tap + 1, p = at.product) {
       at.tap = tap;
-      Index in_a = tap->a;
+      auto in_a = static_cast<Offset>(tap->a);
       const float* b = at.b + tap->b;
       Index steps = p->depth;
       const float* ahead = moved(b, p->b_ahead);
