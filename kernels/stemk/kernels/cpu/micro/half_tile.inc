@@ -18,7 +18,7 @@ inline void add_halves(KernelTable& table) {
   using Halves = FormatIs<Format::Fp16>;
   const MicroKernel* first = table.end();
   // Only narrow panels are read several at a time.
-  if constexpr (panel_vectors * width <= line_floats) add_tiles<Halves, 8, 1>(table);
+  if constexpr (Index{panel_vectors} * width <= line_floats) add_tiles<Halves, 8, 1>(table);
   if constexpr (panel_vectors == 2) add_tiles<Halves, 4, 2>(table);
   add_tiles<Halves, panel_vectors, 4>(table);
   add_tiles<Halves, 1, 1>(table);

@@ -66,7 +66,7 @@ struct Quantiser {
     // Short sums leave 15 bits for a byte on the left times four on the right. The right gets more,
     // since its errors are the same for every row and do not average out.
     const bool is_short = kind.steps == IntegerKind::ShortSums;
-    const float zero = !kind.unsigned_left ? 0 : is_short ? 72 : 128;
+    const float zero = !kind.unsigned_left ? 0.0F : is_short ? 72.0F : 128.0F;
     if (is_left)
       return {.peak = is_short ? 71.0F : 126.0F, .own_zero = zero, .takes_any_size = true};
     return {.peak = 126, .sum_of_four = is_short ? 32767 / (2 * zero) - 4 : 0, .other_zero = zero};
