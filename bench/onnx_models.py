@@ -139,10 +139,10 @@ def match(case: Case, precision: str) -> float:
         next(node for node in model.graph.node if case.chaotic in node.output).output[0] = "unused"
         feed = feed | {case.chaotic: outputs[-1]}
     expected = outputs[0] if case.expected is None else case.expected
-    error = (
-        expected - stemk.session(model.SerializeToString(), precision=precision).run(None, feed)[0]
-    )
-    return 20 * math.log10(numpy.linalg.norm(expected) / numpy.linalg.norm(error))
+    ours = stemk.session(model.SerializeToString(), precision=precision).run(None, feed)[0]
+    if ours.shape != expected.shape:  # A voice has rounded a duration the other way.
+        return math.nan
+    return 20 * math.log10(numpy.linalg.norm(expected) / numpy.linalg.norm(expected - ours))
 
 
 def race(case: Case, precision: str, threads: int, rounds: int) -> str:

@@ -10,7 +10,7 @@ sys.path.append(str(Path(__file__).parent / "peers"))
 from race import Contender, duration, layer_list
 
 LEAST_FLOPS = 1e8  # Of a large layer.
-ROUNDS = 2
+ROUNDS = 3
 
 
 def main() -> None:
