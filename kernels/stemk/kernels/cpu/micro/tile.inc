@@ -3,6 +3,13 @@
 /// An `Index` in an inner loop, which takes one register on 32-bit targets too.
 using Offset = std::ptrdiff_t;
 
+/// WebAssembly adds an index to a pointer with an instruction of its own.
+#ifdef __wasm__
+constexpr bool indexes_slowly = true;
+#else
+constexpr bool indexes_slowly = false;
+#endif
+
 constexpr int panel_vectors = registers == 32 ? 4 : 2;
 
 STEMK_INLINE Vec load(const float* p, bool partial, Mask mask) {
@@ -169,6 +176,19 @@ struct RegisterTile {
     }
   }
 
+  /// As `take_steps`, for whole vectors. Each address is a pointer plus a constant.
+  STEMK_INLINE void take_whole_steps(const Product& p, const float* const (&a)[Rows], Offset& in_a,
+                                     const float*& b, Index steps) {
+    last = lanes - width;
+    const float* rows[Rows];
+    for (int r = 0; r < Rows; ++r) rows[r] = a[r] + in_a;
+    in_a += static_cast<Offset>(steps * p.a_step);
+    for (auto left = static_cast<Offset>(steps); left != 0; --left, b += p.b_step) {
+      take_step(rows, 0, b);
+      for (const float*& row : rows) row += p.a_step;
+    }
+  }
+
   /// Takes one or more steps, and moves `in_a`, `b` and the prefetching at `ahead` past them.
   STEMK_INLINE void take_steps(const KernelProduct* p, const float* const (&a)[Rows], Offset& in_a,
                                const float*& b, const float*& ahead, Index steps) {
@@ -176,6 +196,9 @@ struct RegisterTile {
                   Vectors > 1 && Rows * Vectors >= registers / 2) {
       steps = take_steps_by_lane(*this, *p, a, in_a, b, steps);
       if (steps == 0) return;
+    }
+    if constexpr (indexes_slowly && Vectors == panel_vectors) {
+      if (last == lanes - width) return take_whole_steps(*p, a, in_a, b, steps);
     }
     auto left = static_cast<Offset>(steps);
     do {
