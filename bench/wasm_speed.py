@@ -19,9 +19,11 @@ def main() -> None:
     parser.add_argument("lists", nargs="*", type=layer_list, default=[layer_list("piper_medium")])
     arguments = parser.parse_args()
     command = ["node", "--no-liftoff", arguments.program, "1", "first"]
-    stemk = Contender("stemk", command, dict(os.environ))
+    # Each measures the peak as it starts, and a busy neighbour can halve that.
+    starts = [Contender("stemk", command, dict(os.environ)) for _ in range(ROUNDS)]
+    stemk = starts[0]
     try:
-        peak = stemk.greeting["flops"]
+        peak = max(start.greeting["flops"] for start in starts)
         print(f"{Path(arguments.program).stem}: {peak / 1e9:.1f} GFLOP/s peak")
         for path in arguments.lists:
             flops = seconds = 0.0
@@ -41,7 +43,8 @@ def main() -> None:
             if flops > 0:
                 print(f"{path.stem}, large layers: {flops / seconds / peak:.0%} of the peak\n")
     finally:
-        stemk.process.kill()
+        for start in starts:
+            start.process.kill()
 
 
 if __name__ == "__main__":

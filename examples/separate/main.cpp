@@ -51,7 +51,7 @@ int run(int argc, char** argv) try {
                  "For the stems, as stereo float WAV. Default: stems/<song>");
   app.add_flag("--force", force, "Replace files that have the stems' names");
   app.add_option("-t,--threads", threads, "Default: all cores")->check(CLI::Range(1, 4096));
-  app.add_option("--precision", precision, "'reduced' is faster, with errors near -70 dB")
+  app.add_option("--precision", precision, "'reduced' is faster, with errors near -80 dB")
       ->check(CLI::IsMember({"fp32", "reduced"}))
       ->capture_default_str();
   CLI11_PARSE(app, argc, argv)

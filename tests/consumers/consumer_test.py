@@ -292,7 +292,7 @@ class Slow(Consumer):
         flags = self.call("pkg-config", "--cflags", "stemk").replace("-I/usr/", "-isystem/usr/")
         names = ("cuda", "onednn", "xnnpack", "eigen", "ort")
         absent = [f"/{name}" for name in names if f"WITH_{name.upper()}" not in flags]
-        other_processor = ("avx",) if os.uname().machine == "aarch64" else ("neon",)
+        other_processor = ("wasm", "avx" if os.uname().machine == "aarch64" else "neon")
         command = [*COMPILER, "-std=c++20", "-fsyntax-only", *WARNINGS, *shlex.split(flags)]
         self.call_all(
             lambda header: self.call(*command, "-xc++", "-", text=f'#include "{header}"'),

@@ -8,6 +8,8 @@
 
 namespace stemk::inline STEMK_ABI::cpu {
 
+using namespace detail;  // NOLINT(google-build-using-namespace)
+
 class WeightSigns {
  public:
   WeightSigns() = default;
