@@ -78,13 +78,8 @@ TEST_CASE("each channel keeps its precision's bound on data that is hard to roun
   }
 }
 
-TEST_CASE("a quiet row keeps its bound beside loud ones, and a silent one stays silent") {
-  Random random{1};
-  LayerCase layer =
-      LayerCase::of(false, {3, 192, 30}, {128, 192, 1}).fill(Order::ChannelsLast, random);
-  change(layer.input, [](float x, const Shape& p) {
-    return p[0] == 0 ? x : p[0] == 1 ? x * 1e-6F : 0;
-  });
+/// Against each channel's true size, at both integer precisions.
+void check_both_bounds(LayerCase layer) {
   const Expected expected = layer.expected();
   for_each_isa([&](const stemk::Context& context) {
     for (const Precision precision : {Precision::reduced, Precision::int8}) {
@@ -93,6 +88,16 @@ TEST_CASE("a quiet row keeps its bound beside loud ones, and a silent one stays 
             bound_of(precision));
     }
   });
+}
+
+TEST_CASE("a quiet row keeps its bound beside loud ones, and a silent one stays silent") {
+  Random random{1};
+  LayerCase layer =
+      LayerCase::of(false, {3, 192, 30}, {128, 192, 1}).fill(Order::ChannelsLast, random);
+  change(layer.input, [](float x, const Shape& p) {
+    return p[0] == 0 ? x : p[0] == 1 ? x * 1e-6F : 0;
+  });
+  check_both_bounds(layer);
 }
 
 TEST_CASE("no sum of integers overflows when a row is a filter, its negative, or all one value") {
@@ -105,14 +110,7 @@ TEST_CASE("no sum of integers overflows when a row is a filter, its negative, or
   change(layer.input, [&](float /*x*/, const Shape& p) {
     return layer.weights(p[2], p[1], 0) * (p[2] % 2 == 0 ? 1.0F : -1.0F);
   });
-  const Expected expected = layer.expected();
-  for_each_isa([&](const stemk::Context& context) {
-    for (const Precision precision : {Precision::reduced, Precision::int8}) {
-      layer.options.precision = precision;
-      CHECK(worst_channel_error(run(layer.plan(context), layer.input), expected) <=
-            bound_of(precision));
-    }
-  });
+  check_both_bounds(layer);
 }
 
 TEST_CASE("gemm at reduced precision is right for any strides, with the same bits on any threads") {
