@@ -18,7 +18,7 @@ class Depthwise final : public Method {
   }
 
   /// The side of the taps, if they are a square that `Lanewise` takes as one, or else 0.
-  static Index square_side(Lanes lanes, const Geometry& geometry, const Isa& isa) {
+  static Index square_side(Lanes lanes, const Geometry& geometry, const Machine& machine) {
     const Axis& x = geometry.axes[x_axis];
     const Axis& y = geometry.axes[y_axis];
     const bool is_square = !x.transposed && y.kernel == x.kernel && y.stride == x.stride &&
@@ -26,8 +26,17 @@ class Depthwise final : public Method {
     const bool can_move = x.dilation == 1
                               ? x.stride <= 2
                               : lanes == Lanes::Channels && x.stride == 1 && x.span() <= 80;
-    const bool has_kernel = x.kernel % 2 == 1 && x.kernel > 1 && x.kernel <= isa.largest_side;
-    return is_square && can_move && has_kernel ? x.kernel : 0;
+    const bool has_kernel =
+        x.kernel % 2 == 1 && x.kernel > 1 && x.kernel <= machine.isa.largest_side;
+    if (!is_square || !can_move || !has_kernel) return 0;
+    // A square takes one vector of each cache line on its way along a row. Positions that share a
+    // few cache sets are gone before its next pass, which 3 by 3 taps are too few to hide.
+    const LayerProblem& problem = geometry.problem;
+    const bool is_far = problem.input.elements() > 2 * machine.caches.second;
+    const bool is_crowded = lanes == Lanes::Channels && problem.channels_last &&
+                            machine.isa.width < line_floats &&
+                            problem.groups * x.stride * x.dilation % (is_far ? 64 : 256) == 0;
+    return x.kernel == 3 && is_crowded ? 0 : x.kernel;
   }
 
   STEMK_COLD static Tiling tile(Lanes lanes, const Geometry& geometry, const Machine& machine,
@@ -36,7 +45,7 @@ class Depthwise final : public Method {
     const Index cache = machine.caches.second;
     const bool along_channels = lanes == Lanes::Channels;
     const bool channels_last = geometry.problem.channels_last;
-    const bool is_square = square_side(lanes, geometry, isa) > 0;
+    const bool is_square = square_side(lanes, geometry, machine) > 0;
     TileRules rules{lanes};
     // A square needs evenly spaced rows and columns. This rules out a band for each tap.
     for (std::size_t a = y_axis; a < axis_count && is_square; ++a)
@@ -77,7 +86,7 @@ class Depthwise final : public Method {
         row_axis_(lanes == Lanes::Channels ? x_axis : y_axis),
         interleaved_(interleaving(geometry.axes[row_axis_])),
         filter_size_(1 + geometry.taps()),
-        side_(square_side(lanes, geometry, isa_)) {
+        side_(square_side(lanes, geometry, machine)) {
     name = lanes == Lanes::Positions ? "depthwise along positions" : "depthwise along channels";
     tiling = std::move(chosen);
     pads_itself = true;

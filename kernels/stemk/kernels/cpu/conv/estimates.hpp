@@ -89,7 +89,7 @@ class Estimate {
     const Index sliding = ceil_div(axis.kernel, axis.stride);
     const double runs = taps / real(sliding) * real(ceil_div(sliding, longest_run));
     const Index stride = along_channels_ ? 1 : geometry_.axes[x_axis].step();
-    const Index side = Depthwise::square_side(tiling_.lanes, geometry_, isa_);
+    const Index side = Depthwise::square_side(tiling_.lanes, geometry_, machine_);
     const bool stages = transposes_ || stride > (side > 0 ? 2 : 1);
     for_each_tile([&](const Coord& extent, double count) {
       const Index lanes = along_channels_ ? block_ : extent[x_axis];
