@@ -133,9 +133,7 @@ class Direct final : public Method {
     } else if (is_half(format_)) {
       panel_ = isa_.panel;
     } else {
-      // Panels of three vectors, where four would leave a thin one over.
-      const Index vectors = ceil_div(widest, isa_.width);
-      panel_ = even_piece(vectors, isa_.panel / isa_.width) * isa_.width;
+      panel_ = isa_.panel_for(widest);
     }
     step_size_ = format_ == Format::Fp32Pairs ? 2 * panel_ : is_half(format_) ? panel_ / 2 : panel_;
     Index size = 0;

@@ -132,11 +132,9 @@ class Estimate {
     const double products = real(sizes.products - 1) + real(sizes.last_depth) / real(sizes.depth);
     for_each_tile([&](const Coord& extent, double count) {
       const Index rows = sizes.rows(extent);
-      add_products({.rows = rows,
-                    .lanes = lanes,
-                    .depth = sizes.depth,
-                    .panel = even_piece(lanes, isa_.panel, isa_.width)},
-                   count * blocks_ * products);
+      add_products(
+          {.rows = rows, .lanes = lanes, .depth = sizes.depth, .panel = isa_.panel_for(lanes)},
+          count * blocks_ * products);
       const double vectors =
           real(rows) * (inputs * real(sizes.products) + outputs * real(sizes.points));
       work_[sizes.products > sizes.points ? fourier_vectors : winograd_vectors] +=

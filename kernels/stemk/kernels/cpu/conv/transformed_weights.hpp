@@ -22,7 +22,7 @@ class TransformedWeights {
         block_(tiling.block),
         phases_(geometry.phase_count),
         lanes_(round_up(phases_ * block_, isa.width)),
-        panel_(even_piece(lanes_, isa.panel, isa.width)),
+        panel_(isa.panel_for(lanes_)),
         product_size_(round_up(lanes_, panel_) * sizes.depth),
         block_size_(lanes_ + sizes.products * product_size_),
         packed_(capped_product(block_size_, std::ssize(tiling.blocks))),

@@ -176,6 +176,15 @@ struct Isa {
     return format == Format::Int16 ? int16 : int8;
   }
 
+  /// The lanes in a panel of so many packed filters. It has three vectors where the usual size
+  /// would leave one or two over, and those would take a good part of the time.
+  [[nodiscard]] Index panel_for(Index lanes) const {
+    const Index vectors = ceil_div(lanes, width);
+    const bool suits_three = panel == 2 * width && kernels.tallest(Format::Fp32, 3).rows > 0 &&
+                             vectors % 2 == 1 && vectors % 3 != 1 && vectors <= 9;
+    return suits_three ? 3 * width : even_piece(vectors, panel / width) * width;
+  }
+
   /// Whether a step of the usual register tile reads no more than one cache line's worth of lanes.
   [[nodiscard]] bool is_narrow() const { return panel <= line_floats; }
 };

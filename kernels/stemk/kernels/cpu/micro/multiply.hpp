@@ -64,16 +64,20 @@ class Cover {
       }
     }
     Index most = (packed ? p.panel : isa.panel) >> shift;
-    // Narrower tiles are taller, which pays where they divide a few rows and the usual ones do not.
-    if (const Index rows = end_row - row; !packed && most == 4 && vectors > 2 * most &&
-                                          rows <= 32 && rows % most_tile_rows == 0 &&
+    // Tiles of three vectors have another height, which pays where it divides a few rows and the
+    // usual one does not.
+    const Index three_rows = packed ? 0 : isa.kernels.tallest(p.format, 3).rows;
+    if (const Index rows = end_row - row; three_rows > 0 && vectors > (most > 2 ? 8 : 2) &&
+                                          rows <= 32 && rows % three_rows == 0 &&
                                           rows % isa.rows != 0)
       most = 3;
     if (vectors > most) {
-      const Index whole = divide((p.lanes - lane) >> shift, most).first;
-      const bool halves = !packed && vectors - whole * most == 1 && most > 2;
-      if (whole > (halves ? 1 : 0)) add_columns(most, whole - (halves ? 1 : 0));
-      if (halves) add_columns((vectors + 1) / 2, 1);
+      Index whole = divide((p.lanes - lane) >> shift, most).first;
+      // A last vector by itself joins the tile before it, or shares the work evenly with it.
+      const bool has_one_over = three_rows > 0 && vectors - whole * most == 1;
+      if (has_one_over) --whole;
+      if (whole > 0) add_columns(most, whole);
+      if (has_one_over && most > 2) add_columns((vectors + 1) / 2, 1);
     }
     // A format need not have every width.
     while (vectors > 0)

@@ -108,7 +108,7 @@ template <class Kind, int Rows, int Vectors>
 struct RegisterTile {
   static constexpr bool paired = Kind::format == Format::Fp32Pairs;
   static constexpr bool masked = Vectors == 1;
-  static constexpr bool wide = Vectors > panel_vectors;
+  static constexpr bool wide = Vectors >= 2 * panel_vectors;
   static constexpr bool prefetches = Vectors >= (panel_vectors > 2 ? 3 : 2);
   static constexpr int parts = paired && Vectors > 1 ? Vectors / 2 : Vectors;  // Of a row of `c`.
   static constexpr int b_density = is_half(Kind::format) ? 2 : 1;  // Its values in one float.
@@ -360,6 +360,7 @@ inline KernelTable micro_kernels() {
     add_tiles<Fp32, 4, 6>(table);
   } else {
     add_tiles<Fp32, 2, width >= 8 ? 6 : 4>(table);
+    if constexpr (width >= 8) add_tiles<Fp32, 3, 4>(table);
   }
   // One or two rows need wider tiles to have enough independent sums.
   add_tiles<Fp32, 8, registers == 32 ? 2 : 1>(table);
