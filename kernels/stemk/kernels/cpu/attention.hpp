@@ -222,7 +222,7 @@ class Attention {
   Panels panels_of(Matrix<const float> b, Index depth, Index lanes, float* packed,
                    bool must_pack) const {
     if (!must_pack && b.column == 1) return {b.data, b.row, 0};
-    pack_panels(isa_, b, depth, lanes, packed);
+    pack_panels(isa_, b, depth, lanes, isa_.panel, packed);
     return {packed, isa_.panel, depth * isa_.panel};
   }
 

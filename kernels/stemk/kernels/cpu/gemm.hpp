@@ -158,7 +158,9 @@ class Gemm {
     if (in_integers_)
       depth_ = even_piece(piece_depth_, Quantiser::longest_block, isa_.int16.granule());
     depth_ = std::min(depth_, k_);
-    const Index panel = in_integers_ ? isa_.int16.panel() : isa_.panel;
+    const Index panel = panel_ = in_integers_ ? isa_.int16.panel()
+                                 : pack_b_    ? isa_.panel_for(n_)
+                                              : isa_.panel;
     const Index most_lanes = streams_b ? cache / 64
                                        : cache /
                                              (fetch_b_       ? 4
@@ -194,7 +196,7 @@ class Gemm {
   }
   [[nodiscard]] Index packed_b_size() const {
     if (in_integers_) return IntegerProduct{isa_, depth_}.right_size(lanes_);
-    return pack_b_ ? round_up(depth_ * round_up(lanes_, isa_.panel), line_floats) : 0;
+    return pack_b_ ? round_up(depth_ * round_up(lanes_, panel_), line_floats) : 0;
   }
 
   STEMK_INLINE void bind_block(BoundProduct& bound, Index rows, Index lanes, Index depth,
@@ -204,9 +206,9 @@ class Gemm {
                       .depth = depth,
                       .a_row = pack_a_ ? spread_pitch(depth_) : a_.row,
                       .a_step = pack_a_ ? 1 : a_.column,
-                      .b_step = pack_b_ ? isa_.panel : b_.row,
-                      .panel = pack_b_ ? isa_.panel : 0,
-                      .b_panel = use_dot_ ? b_.column : depth * isa_.panel,
+                      .b_step = pack_b_ ? panel_ : b_.row,
+                      .panel = pack_b_ ? panel_ : 0,
+                      .b_panel = use_dot_ ? b_.column : depth * panel_,
                       .c_row = stage_c_ ? spread_pitch(lanes_) : c_row,
                       .alpha = alpha_,
                       .beta = beta,
@@ -351,7 +353,7 @@ class Gemm {
 
   const float* right_block(Matrix<const float> b, Index depth, Index lanes, float* packed) const {
     if (!pack_b_) return b.data;
-    pack_panels(isa_, b, depth, lanes, packed);
+    pack_panels(isa_, b, depth, lanes, panel_, packed);
     return packed;
   }
 
@@ -377,6 +379,7 @@ class Gemm {
   bool fetch_b_ = false;
   bool far_ = false;  // The operands outgrow the second cache level.
   bool streams_c_ = false;
+  Index panel_ = 0;
   Index rows_;  // The size of a block.
   Index lanes_;
   Index depth_;

@@ -11,10 +11,9 @@ void copy_matrix(const Isa& isa, Index rows, Index columns, Matrix<T> from, Matr
   Loops{{rows, from.row, to.row}, {columns, from.column, to.column}}.copy(isa, from.data, to.data);
 }
 
-/// Packs `[depth][lanes]` as `[panel][depth][Isa::panel]`.
+/// Packs `[depth][lanes]` as `[panel][depth][lane]`, with `panel` lanes in each.
 inline void pack_panels(const Isa& isa, Matrix<const float> b, Index depth, Index lanes,
-                        float* packed) {
-  const Index panel = isa.panel;
+                        Index panel, float* packed) {
   // A few rows at a time, so that the source is read in order.
   const Index chunk = b.column == 1 ? 16 : depth;
   for (Index step = 0; step < depth; step += chunk) {

@@ -88,10 +88,13 @@ struct Narrowing {
 /// Transposes block by block, along the rows of whichever side has them further apart. Few such
 /// rows are in use at once, since they may all fall in one set of the cache.
 template <class Block>
-STEMK_NOINLINE void transpose_blocks(const float* from, float* to, Loop outer, Loop inner) {
+STEMK_NOINLINE void transpose_blocks(const float* from, float* to, const Loop& outer,
+                                     const Loop& inner) {
   const bool follows_target = magnitude(outer.to) >= magnitude(inner.from);
   const Loop major = follows_target ? outer : inner;
   const Loop minor = follows_target ? inner : outer;
+  const Index from_row = inner.from;
+  const Index to_row = outer.to;
   const Index major_block = follows_target ? Block::target_rows : Block::source_rows;
   const Index minor_block = follows_target ? Block::source_rows : Block::target_rows;
   // A block reads parts of cache lines, which should still be there for the next row of blocks.
@@ -103,7 +106,7 @@ STEMK_NOINLINE void transpose_blocks(const float* from, float* to, Loop outer, L
       const float* source = from + i * major.from + first * minor.from;
       float* target = to + i * major.to + first * minor.to;
       for (Index left = length - minor_block;;) {
-        Block::transpose(source, inner.from, target, outer.to);
+        Block::transpose(source, from_row, target, to_row);
         if (left == 0) break;
         const Index advance = left < minor_block ? left : minor_block;
         source += advance * minor.from;
@@ -166,7 +169,7 @@ STEMK_INLINE void copy_evens(const float* from, float* to, Index size) {
 }
 
 /// Returns false if the plane is too small for vectors.
-inline bool transpose(const float* from, float* to, Loop outer, Loop inner) {
+inline bool transpose(const float* from, float* to, const Loop& outer, const Loop& inner) {
   constexpr int widest = width > 8 ? 8 : 4;
   if (inner.size >= width && outer.size >= widest) {
     transpose_blocks<Widening<widest>>(from, to, outer, inner);
@@ -191,7 +194,9 @@ inline void copy_elements(const float* from, float* to, Loop outer, Loop inner) 
   }
 }
 
-inline void copy(const float* from, float* to, Loop outer, Loop inner) {
+inline void copy(const float* from, float* to, const Loop& rows, const Loop& columns) {
+  const Loop outer = rows;  // Local copies, which the stores cannot alias.
+  const Loop inner = columns;
   if (inner.to == 1 && inner.from == 1) {
     for (Index i = 0; i < outer.size; ++i)
       copy_row(from + i * outer.from, to + i * outer.to, inner.size);
@@ -201,7 +206,7 @@ inline void copy(const float* from, float* to, Loop outer, Loop inner) {
   } else if (inner.to == 1 && inner.from == 2 && (outer.from != 1 || outer.size == 3)) {
     for (Index i = 0; i < outer.size; ++i)
       copy_evens(from + i * outer.from, to + i * outer.to, inner.size);
-  } else if (inner.to != 1 || outer.from != 1 || !transpose(from, to, outer, inner)) {
+  } else if (inner.to != 1 || outer.from != 1 || !transpose(from, to, rows, columns)) {
     const bool short_inner = inner.size < 8 && inner.size < outer.size;
     copy_elements(from, to, short_inner ? inner : outer, short_inner ? outer : inner);
   }

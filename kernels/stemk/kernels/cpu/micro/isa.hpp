@@ -154,7 +154,7 @@ struct Isa {
   void (*multiply_lanewise)(const Lanewise&);
   Index largest_side;  ///< Of the squares of taps that it takes.
   /// Copies a plane.
-  void (*copy)(const float* from, float* to, Loop outer, Loop inner);
+  void (*copy)(const float* from, float* to, const Loop& outer, const Loop& inner);
   void (*transform_input)(const Transform&);
   /// Returns the sum of all that it wrote, which is finite only if each value is.
   float (*transform_output)(const Transform&);
