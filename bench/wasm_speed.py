@@ -5,12 +5,22 @@ import json
 import os
 import sys
 from pathlib import Path
+from typing import Any
 
 sys.path.append(str(Path(__file__).parent / "peers"))
 from race import Contender, duration, layer_list
 
 LEAST_FLOPS = 1e8  # Of a large layer.
-ROUNDS = 3
+ROUNDS = 5
+
+
+def best_replies(stemk: Contender, path: Path, lines: list[str]) -> list[dict[str, Any]]:
+    """Each round times the whole list, so that a busy neighbour cannot spoil all of a layer's."""
+    rounds = [[stemk.ask(line + "\n") for line in lines] for _ in range(ROUNDS)]
+    for reply in rounds[0]:
+        if "skipped" in reply:
+            sys.exit(f"{path}: {reply['skipped']}")
+    return [min(replies, key=lambda r: r["seconds"]) for replies in zip(*rounds, strict=True)]
 
 
 def main() -> None:
@@ -27,11 +37,8 @@ def main() -> None:
         print(f"{Path(arguments.program).stem}: {peak / 1e9:.1f} GFLOP/s peak")
         for path in arguments.lists:
             flops = seconds = 0.0
-            for line in filter(str.strip, path.read_text(encoding="utf-8-sig").splitlines()):
-                replies = [stemk.ask(line + "\n") for _ in range(ROUNDS)]
-                if "skipped" in replies[0]:
-                    sys.exit(f"{path}: {replies[0]['skipped']}")
-                best = min(replies, key=lambda reply: reply["seconds"])
+            lines = list(filter(str.strip, path.read_text(encoding="utf-8-sig").splitlines()))
+            for line, best in zip(lines, best_replies(stemk, path, lines), strict=True):
                 share = best["flops"] / best["seconds"] / peak
                 print(
                     f"{best['layer']:44}{duration(best['seconds'])}{share:6.0%}  {best['variant']}"

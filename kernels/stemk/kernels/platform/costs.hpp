@@ -81,4 +81,12 @@ constexpr Work fitted_costs() {
           24.4, 2.68,  6.78,  65.6, 76.6,  13.7,  0.808, 1.12,  33.3,  9.69,  0.788};
 }
 
+/// WebAssembly cannot prefetch. The hardware still follows a packed panel, but not scattered rows.
+constexpr Work costs_without_prefetch() {
+  Work costs = fitted_costs();
+  costs[far_lanes_cycles] = 0.9;
+  costs[far_panel_cycles] = 0.2;
+  return costs;
+}
+
 }

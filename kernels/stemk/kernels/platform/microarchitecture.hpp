@@ -51,6 +51,7 @@ enum class Core {
   Apple,
   CortexA76,
   CortexA72,
+  WebAssembly,
   Unknown
 };
 
@@ -68,6 +69,7 @@ constexpr Microarchitecture microarchitecture(Core core) {
       {"Apple",             4,    4, 4,        4,        3, 2,          6, 6,   4,   caches_in_kib(64, 1024, 4096)},
       {"Cortex-A76",        4,    2, 2,        2,        2, 1,          4, 2.5, 1,   caches_in_kib(32, 256, 2048)},
       {"Cortex-A72",        4,    1, 4,        2,        1, 0.5,        2, 2,   0.5, caches_in_kib(32, 256, 1024)},
+      {"WebAssembly",       4,    2, 4,        3,        2, 1,          6, 4,   2,   caches_in_kib(32, 256, 8192), 10000, costs_without_prefetch()},
       {"unknown",           4,    1, 4,        1,        1, 1,          4, 2,   1,   caches_in_kib(32, 512, 8192)},
       // clang-format on
   };

@@ -89,6 +89,8 @@ STEMK_COLD inline Processor this_processor() {
   });
 #elif defined(STEMK_AARCH64)
   Processor processor{.core = microarchitecture(usual_arm_core)};
+#elif defined(__wasm__)
+  Processor processor{.core = microarchitecture(Core::WebAssembly)};
 #else
   Processor processor;
 #endif

@@ -118,7 +118,9 @@ inline Tiling tile_channels(Format format, const Geometry& geometry, const Machi
   const Index phases = geometry.phase_count;
   rules.format = format;
   Index steps = geometry.reduction();
-  Index panel = isa.panel;
+  Index panel = is_half(format)
+                    ? isa.panel
+                    : std::max(isa.panel, isa.panel_for(problem.out_per_group() * phases));
   if (is_integer(format)) {
     steps /= isa.quantiser(format).kind.values;
     panel = isa.quantiser(format).panel();

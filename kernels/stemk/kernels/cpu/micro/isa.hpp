@@ -177,11 +177,13 @@ struct Isa {
   }
 
   /// The lanes in a panel of so many packed filters. It has three vectors where the usual size
-  /// would leave one or two over, and those would take a good part of the time.
+  /// would leave a thin panel over, or where tiles of that width hold more sums.
   [[nodiscard]] Index panel_for(Index lanes) const {
     const Index vectors = ceil_div(lanes, width);
-    const bool suits_three = panel == 2 * width && kernels.tallest(Format::Fp32, 3).rows > 0 &&
-                             vectors % 2 == 1 && vectors % 3 != 1 && vectors <= 9;
+    const Index three_rows = panel == 2 * width ? kernels.tallest(Format::Fp32, 3).rows : 0;
+    const bool leaves_one = vectors % 3 == 1 && vectors < 16;
+    const bool pays = 3 * three_rows > 2 * rows ? vectors > 2 : vectors % 2 == 1 && vectors <= 9;
+    const bool suits_three = three_rows > 0 && !leaves_one && pays;
     return suits_three ? 3 * width : even_piece(vectors, panel / width) * width;
   }
 

@@ -197,7 +197,7 @@ struct RegisterTile {
       steps = take_steps_by_lane(*this, *p, a, in_a, b, steps);
       if (steps == 0) return;
     }
-    if constexpr (indexes_slowly && Vectors == panel_vectors) {
+    if constexpr (indexes_slowly && Vectors > 1 && !wide) {
       if (last == lanes - width) return take_whole_steps(*p, a, in_a, b, steps);
     }
     auto left = static_cast<Offset>(steps);
@@ -360,7 +360,8 @@ inline KernelTable micro_kernels() {
     add_tiles<Fp32, 4, 6>(table);
   } else {
     add_tiles<Fp32, 2, width >= 8 ? 6 : 4>(table);
-    if constexpr (width >= 8) add_tiles<Fp32, 3, 4>(table);
+    // Without fused multiply-adds, products need a register too.
+    if constexpr (width >= 8 || indexes_slowly) add_tiles<Fp32, 3, width >= 8 ? 4 : 3>(table);
   }
   // One or two rows need wider tiles to have enough independent sums.
   add_tiles<Fp32, 8, registers == 32 ? 2 : 1>(table);
