@@ -198,6 +198,21 @@ TEST_CASE("a NaN reaches a recurrent layer's later steps, in its own batch item"
   });
 }
 
+TEST_CASE("an LSTM's nearly closed gate keeps its relative precision") {
+  for_each_isa([](const stemk::Context& context) {
+    const std::vector<float> zeros(4);
+    const std::vector<float> input(1);
+    std::vector<float> output(1);
+    for (const float gate : {-4.0F, -9.0F, -14.0F}) {
+      const std::vector<float> bias{gate, 0, 20, 20};  // Input, forget, candidate and output.
+      const std::vector<stemk::RecurrentWeights> weights{
+          {{zeros, {4, 1}}, {zeros, {4, 1}}, {bias, {4}}}};
+      stemk::Lstm{context, {1, 1, 1}, weights}.run({input, {1, 1, 1}}, {output, {1, 1, 1}});
+      CHECK(std::abs(output[0] / std::tanh(1 / (1 + std::exp(-double{gate}))) - 1) < 2e-6);
+    }
+  });
+}
+
 TEST_CASE("wide recurrent layers have the same bits on any threads") {
   Random random{1};
   for (const Shape& shape : {Shape{9, 3, 400}, Shape{16, 100, 20}}) {

@@ -100,17 +100,16 @@ class RecurrentLayers final : public RecurrentKernel {
       const Index lane = filter % problem_.units % isa_.width;
       const Index vector = filter % problem_.units - lane;
       const Index sum = vector * gates_ + gate * isa_.width + lane;
-      const float factor = gate == 2 ? 1 : 0.5F;
       float* const input =
           result.input.data() + sums + sum / panel * features * panel + sum % panel;
-      for (Index k = 0; k < features; ++k) input[k * panel] = factor * weights.input(filter, k);
+      for (Index k = 0; k < features; ++k) input[k * panel] = weights.input(filter, k);
       float* const hidden = result.hidden.data() + vector * (1 + problem_.units * gates_) + lane;
       for (Index k = 0; k < problem_.units; ++k)
-        hidden[(1 + k * gates_ + gate) * isa_.width] = factor * weights.hidden(filter, k);
+        hidden[(1 + k * gates_ + gate) * isa_.width] = weights.hidden(filter, k);
       float& bias = result.input.data()[sum];
-      if (!weights.input_bias.absent()) bias = factor * weights.input_bias(filter);
+      if (!weights.input_bias.absent()) bias = weights.input_bias(filter);
       if (!weights.hidden_bias.absent())
-        (gates_ == 3 && gate == 2 ? *hidden : bias) += factor * weights.hidden_bias(filter);
+        (gates_ == 3 && gate == 2 ? *hidden : bias) += weights.hidden_bias(filter);
     }
     return result;
   }

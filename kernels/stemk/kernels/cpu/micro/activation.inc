@@ -54,14 +54,17 @@ STEMK_INLINE Vec2 tanh(Vec2 x) {
   return min(max(x * both(tanh_factor) * tanh_ratio(x), both(-1)), both(1));
 }
 
+/// Of `r` to `r^5` in a fit of `2^r - 1` for `|r| <= 1/2`.
+constexpr float exp2_coefficients[] = {0.693146978F, 0.240222421F, 0.0555073375F, 0.00967151286F,
+                                       0.00132647271F};
+
 /// `2^x` for `x` in [-127, 0], good to 2e-7, which is quicker than `exponential`. -127 gives 0.
 STEMK_INLINE Vec2 rough_exp2(Vec2 x) {
   const Vec2 n = nearest(x);
   const Vec2 r = x - n;
-  Vec2 fraction = fma(r, both(0.00132647271F), both(0.00967151286F));
-  fraction = fma(r, fraction, both(0.0555073375F));
-  fraction = fma(r, fraction, both(0.240222421F));
-  fraction = fma(r, fraction, both(0.693146978F));
+  Vec2 fraction = both(exp2_coefficients[4]);
+  STEMK_UNROLL
+  for (int i = 3; i >= 0; --i) fraction = fma(r, fraction, both(exp2_coefficients[i]));
   return power_of_two(n) * fma(r, fraction, both(1));
 }
 

@@ -1,10 +1,17 @@
 // The time steps of an LSTM or a GRU. A step waits for the one before it, so the product with the
 // hidden state and the cell's arithmetic are one kernel, and the sums never leave the registers.
-//
-// The weights of each sigmoid are halved beforehand, since `sigmoid(x) = (1 + tanh(x / 2)) / 2`.
 
-STEMK_INLINE Vec to_sigmoid(Vec tanh_of_half) {
-  return fma(tanh_of_half, splat(0.5F), splat(0.5F));
+/// A gate's sigmoid. A cell multiplies its error by the length of its memory, so it must be good to
+/// about one rounding near 1, and relatively near 0. One made from `tanh` is not.
+STEMK_INLINE Vec2 gate_sigmoid(Vec2 x) {
+  x = min(max(x * both(-1.44269504F), both(-100)), both(100));
+  const Vec2 n = nearest(x);
+  const Vec2 r = x - n;
+  // Estrin's scheme, since the next step waits for it.
+  const auto& c = exp2_coefficients;
+  const Vec2 high = fma(r * r, fma(r, both(c[4]), both(c[3])), fma(r, both(c[2]), both(c[1])));
+  const Vec2 fraction = fma(r * r, high, fma(r, both(c[0]), both(1)));
+  return both(1) / fma(power_of_two(n), fraction, both(1));
 }
 
 /// `factor * tanh(x)`, with as little as can be left to do after the division.
@@ -63,17 +70,16 @@ STEMK_INLINE void recur_tile(const Recurrence& r, Index step, Index row, Index u
     const Vec(&gates)[4] = spilled[i];
     const Index place = (row + i) * r.pitch + unit;
     float* const hidden = r.hidden + (step + 1) * r.batch * r.pitch + place;
-    const Vec2 first_two = tanh({gates[0], gates[1]});
-    const Vec first = to_sigmoid(first_two.low);
-    const Vec second = to_sigmoid(first_two.high);
-    // `tanh` loses a NaN. It is put back into values that the next step does not wait for.
+    const auto [first, second] = gate_sigmoid({gates[0], gates[1]});
+    // The activations lose a NaN. It is put back into values that the next step does not wait for.
     if constexpr (Gates == 4) {  // Input, forget, candidate and output.
-      const Vec2 last_two = tanh({gates[2], gates[3]});
+      const Vec candidate = tanh({gates[2], gates[2]}).low;
+      const Vec output = gate_sigmoid({gates[3], gates[3]}).low;
       const Vec old =
           keep_nan(gates[0], keep_nan(gates[1], keep_nan(gates[2], load(r.cell + place))));
-      const Vec cell = fma(first, last_two.low, second * old);
+      const Vec cell = fma(first, candidate, second * old);
       store(r.cell + place, cell);
-      store(hidden, times_tanh(keep_nan(gates[3], to_sigmoid(last_two.high)), cell));
+      store(hidden, times_tanh(keep_nan(gates[3], output), cell));
     } else {  // Reset, update and candidate.
       const Vec x = fma(first, gates[2], gates[3]);
       const Vec old =
