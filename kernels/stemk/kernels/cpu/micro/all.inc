@@ -2,6 +2,7 @@
 
 // clang-format off
 #include "stemk/kernels/cpu/micro/tile.inc"
+#include "stemk/kernels/cpu/micro/micro_kernels.inc"
 #include "stemk/kernels/cpu/micro/copy.inc"
 #include "stemk/kernels/cpu/micro/lanewise.inc"
 #include "stemk/kernels/cpu/micro/lanewise_square.inc"
@@ -19,14 +20,13 @@
 // clang-format on
 
 inline Isa table(const char* name, std::size_t index) {
-  const KernelTable kernels = micro_kernels();
   return {.name = name,
           .index = index,
           .width = width,
           .width_bits = std::countr_zero(unsigned{width}),
           .panel = Index{panel_vectors} * width,
-          .rows = kernels.tallest(Format::Fp32, panel_vectors).rows,
-          .kernels = kernels,
+          .rows = panel_rows,
+          .kernels = micro_kernels(),
           .multiply_lanewise = multiply_lanewise,
           .largest_side = largest_side,
           .copy = copy,

@@ -109,9 +109,7 @@ STEMK_INLINE void reduce_blocks(RegisterTile<Kind, Rows, Vectors>& tile, KernelS
   using Sums = IntegerSums<Kind, Rows, Vectors>;
   for (const Tap* tap = at.product->taps; tap != at.product->taps_end; tap = at.tap + 1) {
     at.tap = tap;
-    if (PrefetchQueue* queue = at.queue; queue != nullptr) {
-      for (Index steps = at.product->depth; steps > 0;) steps -= prefetch_due(*queue);
-    }
+    if (PrefetchQueue* queue = at.queue; queue != nullptr) prefetch_for(*queue, at.product->depth);
     Index in_a = at.tap->a;
     const float* b = at.b + at.tap->b;
     for (Index left = at.product->depth; left > 0;) {

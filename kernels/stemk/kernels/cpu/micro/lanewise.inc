@@ -86,7 +86,7 @@ STEMK_NOINLINE void cover_with_strips(const Lanewise& wanted) {
   const Lanewise p = wanted;  // A local copy, which the stores cannot alias.
   const Index lanes = Channels ? p.channels.size : p.columns.size;
   Strip<Channels, Vectors> strip;
-  const Index most = even_piece(p.rows.size, strip.rows);
+  const Index most = even_piece(p.rows.size, Strip<Channels, Vectors>::rows);
   for (Index row = 0; row < p.rows.size; row += most) {
     const Index height = clamped(p.rows.size - row, most);
     for (TapRun* run = p.runs; run != p.runs_end; ++run) {

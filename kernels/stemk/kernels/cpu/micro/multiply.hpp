@@ -141,6 +141,7 @@ class BoundProduct {
     p.sweeps_c = p.c_ahead > 0 && p.panel > 0 && p.c_row == p.lanes && p.depth >= isa.rows;
     p.ahead_step = p.sweeps_c ? ceil_div(isa.rows * isa.panel, p.depth) : p.b_step;
     if (p.sweeps_c) p.fetch_c = false;
+    p.is_short = p.depth <= 12 && suits_short_kernel(isa, p);
     cover_.make(isa, p, 0, p.rows);
     one_pass_ = p.tap_count * p.depth <= p.sum_block && !p.fetch_a;
   }
@@ -155,6 +156,12 @@ class BoundProduct {
 
  private:
   static constexpr Index most_ranges = 512;
+
+  /// That kernel does not prefetch `c`. With narrow tiles, long rows are quicker so.
+  STEMK_INLINE static bool suits_short_kernel(const Isa& isa, const KernelProduct& p) {
+    const bool needs_c = p.sweeps_c || (p.fetch_c && (p.panel > 0 || !isa.is_narrow()));
+    return p.tap_count == 1 && p.depth <= p.sum_block && p.c_row != 0 && !p.scales && !needs_c;
+  }
 
   /// How far beyond each step of `b` to prefetch.
   STEMK_INLINE static Index lead_in_b(const Isa& isa, const Product& p) {

@@ -90,7 +90,8 @@ struct KernelProduct : Product {
   Index ahead_step = 0;  ///< How far the prefetching moves in a step.
   /// The steps prefetch `c`, in the order of its addresses, and not `b`.
   bool sweeps_c = false;
-  bool scales = false;  ///< Whether `alpha` is other than 1.
+  bool scales = false;    ///< Whether `alpha` is other than 1.
+  bool is_short = false;  ///< Whether `short_kernel` may stand in.
 };
 
 /// The data of a product. Those after `c` may be null.

@@ -10,7 +10,9 @@ constexpr bool indexes_slowly = true;
 constexpr bool indexes_slowly = false;
 #endif
 
+// The usual register tile.
 constexpr int panel_vectors = registers == 32 ? 4 : 2;
+constexpr int panel_rows = registers == 32 || width >= 8 ? 6 : 4;
 
 STEMK_INLINE Vec load(const float* p, bool partial, Mask mask) {
   return partial ? load(p, mask) : load(p);
@@ -63,6 +65,11 @@ STEMK_INLINE Index prefetch_due(PrefetchQueue& queue) {
     queue.range += beyond <= 0 ? 1 : 0;
   } while (--due > 0 && queue.range != queue.end);
   return queue.interval;
+}
+
+/// Prefetches at once all that falls due in so many steps.
+STEMK_INLINE void prefetch_for(PrefetchQueue& queue, Index steps) {
+  while (steps > 0) steps -= prefetch_due(queue);
 }
 
 #include "stemk/kernels/cpu/micro/by_lane.inc"
@@ -307,70 +314,3 @@ struct RegisterTile {
     }
   }
 };
-
-/// Covers a rectangle with register tiles, strip by strip.
-template <class Kind, int Rows, int Vectors>
-STEMK_NOINLINE void micro_kernel(const KernelProduct& p, const Rectangle& area, const Operands& x,
-                                 PrefetchQueue* queue) {
-  using Tile = RegisterTile<Kind, Rows, Vectors>;
-  Tile tile;
-  if constexpr (Tile::parts == 1) tile.mask = first_lanes(area.tile_lanes);
-  tile.last = area.tile_lanes - width;
-  if constexpr (Tile::wide) tile.b_panel = p.panel > 0 ? p.b_panel : Index{panel_vectors} * width;
-  KernelState at;
-  at.product = &p;
-  at.area = &area;
-  at.operands = &x;
-  at.queue = queue;
-  Index row = area.row;
-  do {
-    at.row = row;
-    const Rectangle* bounds = at.area;
-    const float* b = at.operands->b;
-    Index advance = bounds->b_first;
-    Index lane = bounds->lane;
-    do {
-      at.lane = lane;
-      at.b = b + advance;
-      tile.begin(at);
-      row = at.row;
-      lane = at.lane;
-      tile.finish(*at.product, *at.operands, row, lane);
-      bounds = at.area;
-      b = at.b;
-      advance = bounds->b_tile;
-    } while ((lane += Tile::lanes) < bounds->end_lane);
-  } while ((row += Rows) < at.area->end_row);
-}
-
-/// Adds the tiles of this width that have `Fewest` to `Rows` rows.
-template <class Kind, int Vectors, int Rows, int Fewest = 1>
-STEMK_INLINE void add_tiles(KernelTable& table) {
-  table.add({micro_kernel<Kind, Rows, Vectors>, Kind::format, Rows, Vectors});
-  if constexpr (Rows > Fewest) add_tiles<Kind, Vectors, Rows - 1, Fewest>(table);
-}
-
-inline KernelTable micro_kernels() {
-  KernelTable table;
-  add_tiles<Fp32, 1, width >= 8 || registers == 32 ? 8 : 4>(table);
-  if constexpr (registers == 32) {
-    add_tiles<Fp32, 2, 8>(table);
-    // Four steps of eight rows would leave no register for `b`.
-    add_tiles<Fp32, 3, MultipliesByLane<Vec> ? 6 : 8>(table);
-    add_tiles<Fp32, 4, 6>(table);
-  } else {
-    add_tiles<Fp32, 2, width >= 8 ? 6 : 4>(table);
-    // Without fused multiply-adds, products need a register too.
-    if constexpr (width >= 8 || indexes_slowly) add_tiles<Fp32, 3, width >= 8 ? 4 : 3>(table);
-  }
-  // One or two rows need wider tiles to have enough independent sums.
-  add_tiles<Fp32, 8, registers == 32 ? 2 : 1>(table);
-  if constexpr (registers < 32) add_tiles<Fp32, 4, 2>(table);
-  if constexpr (width == 16) {
-    add_tiles<Fp32Pairs, 1, 8, 8>(table);
-    add_tiles<Fp32Pairs, 1, 1>(table);
-    add_tiles<Fp32Pairs, 2, 8, 8>(table);
-    add_tiles<Fp32Pairs, 2, 1>(table);
-  }
-  return table;
-}

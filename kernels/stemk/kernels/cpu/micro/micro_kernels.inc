@@ -1,0 +1,111 @@
+// The loops that cover a rectangle of a product with register tiles, and the table of their shapes.
+
+/// As `micro_kernel`, for whole tiles of a product that `is_short`. Its few steps take less time
+/// than that kernel's bookkeeping, so here all state stays in registers.
+template <int Rows, int Vectors>
+STEMK_NOINLINE void short_kernel(const KernelProduct& p, const Rectangle& area,
+                                 const Operands& operands, PrefetchQueue* queue) {
+  using Tile = RegisterTile<Fp32, Rows, Vectors>;
+  Tile tile;
+  tile.last = Tile::lanes - width;
+  const Operands x = operands;  // Local copies, which the stores cannot alias.
+  const Rectangle bounds = area;
+  const Index a_step = p.a_step;
+  const Index b_step = p.b_step;
+  const Index c_row = p.c_row;
+  const Index depth = p.depth;
+  for (Index row = bounds.row; row < bounds.end_row; row += Rows) {
+    const float* a[Rows];
+    find_rows(a, x.a + p.taps->a, row, p.a_row, x.a_rows);
+    const float* panel = x.b + p.taps->b + bounds.b_first;
+    for (Index lane = bounds.lane; lane < bounds.end_lane; lane += Tile::lanes) {
+      if (queue != nullptr) [[unlikely]]
+        prefetch_for(*queue, depth);
+      tile.start(x, row, lane);
+      const float* b = std::exchange(panel, moved(panel, bounds.b_tile));
+      Offset in_a = 0;
+      for (Index left = depth; left != 0; --left, b += b_step) {
+        tile.take_step(a, in_a, b);
+        in_a += static_cast<Offset>(a_step);
+        STEMK_OPAQUE(in_a);
+      }
+      float* c = x.c + row * c_row + lane;
+      STEMK_UNROLL
+      for (int r = 0; r < Rows; ++r, c += c_row) {
+        STEMK_OPAQUE(c);
+        STEMK_UNROLL
+        for (int v = 0; v < Vectors; ++v) store(c + tile.lane(v), tile.sum[r][v]);
+      }
+    }
+  }
+}
+
+/// Covers a rectangle with register tiles, strip by strip.
+template <class Kind, int Rows, int Vectors>
+STEMK_NOINLINE void micro_kernel(const KernelProduct& p, const Rectangle& area, const Operands& x,
+                                 PrefetchQueue* queue) {
+  using Tile = RegisterTile<Kind, Rows, Vectors>;
+  if constexpr (Kind::format == Format::Fp32 && Rows == panel_rows && Vectors == panel_vectors) {
+    if (p.is_short && x.addend == nullptr && area.tile_lanes == Tile::lanes)
+      return short_kernel<Rows, Vectors>(p, area, x, queue);
+  }
+  Tile tile;
+  if constexpr (Tile::parts == 1) tile.mask = first_lanes(area.tile_lanes);
+  tile.last = area.tile_lanes - width;
+  if constexpr (Tile::wide) tile.b_panel = p.panel > 0 ? p.b_panel : Index{panel_vectors} * width;
+  KernelState at;
+  at.product = &p;
+  at.area = &area;
+  at.operands = &x;
+  at.queue = queue;
+  Index row = area.row;
+  do {
+    at.row = row;
+    const Rectangle* bounds = at.area;
+    const float* b = at.operands->b;
+    Index advance = bounds->b_first;
+    Index lane = bounds->lane;
+    do {
+      at.lane = lane;
+      at.b = b + advance;
+      tile.begin(at);
+      row = at.row;
+      lane = at.lane;
+      tile.finish(*at.product, *at.operands, row, lane);
+      bounds = at.area;
+      b = at.b;
+      advance = bounds->b_tile;
+    } while ((lane += Tile::lanes) < bounds->end_lane);
+  } while ((row += Rows) < at.area->end_row);
+}
+
+/// Adds the tiles of this width that have `Fewest` to `Rows` rows.
+template <class Kind, int Vectors, int Rows, int Fewest = 1>
+STEMK_INLINE void add_tiles(KernelTable& table) {
+  table.add({micro_kernel<Kind, Rows, Vectors>, Kind::format, Rows, Vectors});
+  if constexpr (Rows > Fewest) add_tiles<Kind, Vectors, Rows - 1, Fewest>(table);
+}
+
+inline KernelTable micro_kernels() {
+  KernelTable table;
+  add_tiles<Fp32, 1, width >= 8 || registers == 32 ? 8 : 4>(table);
+  add_tiles<Fp32, panel_vectors, panel_rows>(table);
+  if constexpr (registers == 32) {
+    add_tiles<Fp32, 2, 8>(table);
+    // Four steps of eight rows would leave no register for `b`.
+    add_tiles<Fp32, 3, MultipliesByLane<Vec> ? 6 : 8>(table);
+  } else if constexpr (width >= 8 || indexes_slowly) {
+    // Without fused multiply-adds, products need a register too.
+    add_tiles<Fp32, 3, width >= 8 ? 4 : 3>(table);
+  }
+  // One or two rows need wider tiles to have enough independent sums.
+  add_tiles<Fp32, 8, registers == 32 ? 2 : 1>(table);
+  if constexpr (registers < 32) add_tiles<Fp32, 4, 2>(table);
+  if constexpr (width == 16) {
+    add_tiles<Fp32Pairs, 1, 8, 8>(table);
+    add_tiles<Fp32Pairs, 1, 1>(table);
+    add_tiles<Fp32Pairs, 2, 8, 8>(table);
+    add_tiles<Fp32Pairs, 2, 1>(table);
+  }
+  return table;
+}
