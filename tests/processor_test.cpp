@@ -132,7 +132,7 @@ TEST_CASE("each microarchitecture has its own row, whose levels are larger and s
   }
   CHECK(names ==
         "Zen 3;Zen 4;Zen 5;Intel AVX2;Intel AVX-512;Neoverse N;Neoverse "
-        "V;Apple;Cortex-A76;Cortex-A72;unknown;");
+        "V;Apple;Cortex-A76;Cortex-A72;WebAssembly;unknown;");
 }
 
 TEST_CASE("an x86 core is known by its vendor, family and model") {

@@ -38,7 +38,8 @@ class RecurrentOperator final : public Operator {
     for (std::size_t i = 2; i < all.size(); i += 4)
       weights.push_back({all[i].view(), all[i + 1].view(), all[i + 2].view(), all[i + 3].view()});
     Shape input = planning.operands[input_slot].shape();
-    if (planning.any_size && items_start_alike_) input[0] = std::max<Index>(input[0], 32);
+    if (planning.any_size && items_start_alike_)
+      input[0] = std::max<Index>(input[0], items_at_a_time);
     return make_step<Layers>(
         Recurrent{problem_.is_lstm,
                   planning.context,
@@ -48,6 +49,10 @@ class RecurrentOperator final : public Operator {
   }
 
  private:
+  /// A batch of unknown size runs in parts of at least this many, which share each pass over the
+  /// weights.
+  static constexpr Index items_at_a_time = 32;
+
   class Layers final : public Step {
    public:
     explicit Layers(Recurrent layers) : layers_(std::move(layers)) {}

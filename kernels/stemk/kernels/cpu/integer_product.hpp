@@ -20,12 +20,11 @@ class IntegerProduct {
   static double gain(const Machine& machine, Index rows, Index lanes, Index depth) {
     const Quantiser& quantiser = machine.isa.int16;
     if (!quantiser || depth < 32 || std::min(rows, lanes) < 32) return 0;
-    const IntegerCosts& costs = machine.core.integers;
     const Blocks blocks{quantiser, depth};
     const double vectors = machine.turns() / real(quantiser.width);
-    const double a_row = real(blocks.count()) * costs.block + real(depth) * vectors * costs.vector;
+    const double a_row = machine.quantising_cycles(Format::Int16, depth);
     const double a_sum = real(blocks.words()) * machine.step_cycles(Format::Int16) +
-                         real(blocks.count()) * costs.scaled_sum;
+                         real(blocks.count()) * machine.core.integers.scaled_sum;
     // The right side is also transposed once more than in fp32.
     const double a_lane = a_row + real(depth) * vectors * machine.core.costs[transposed_vectors];
     return machine.cycles_for(real(rows) * real(lanes) * real(depth)) /

@@ -35,6 +35,13 @@ struct Machine {
            std::max(kind.multiplies / core.fma_rate, kind.operations / core.integer_rate);
   }
 
+  /// To quantise one row of this length.
+  [[nodiscard]] double quantising_cycles(Format format, Index length) const {
+    const Blocks blocks{isa.quantiser(format), length};
+    return static_cast<double>(blocks.count()) * core.integers.block +
+           static_cast<double>(ceil_div(length, isa.width)) * turns() * core.integers.vector;
+  }
+
   [[nodiscard]] double cycles_of(const Work& work) const {
     double cycles = 0;
     for (std::size_t unit = 0; unit < unit_count; ++unit) cycles += work[unit] * core.costs[unit];

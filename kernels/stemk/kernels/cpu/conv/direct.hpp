@@ -4,10 +4,7 @@
 
 #include <vector>
 
-#include "stemk/core/half.hpp"
-#include "stemk/kernels/cpu/conv/direct_tiling.hpp"
-#include "stemk/kernels/cpu/conv/phases.hpp"
-#include "stemk/kernels/cpu/conv/weight_signs.hpp"
+#include "stemk/kernels/cpu/conv/direct_weights.hpp"
 
 namespace stemk::inline STEMK_ABI::cpu {
 
@@ -25,37 +22,29 @@ class Direct final : public Method {
         locate_(geometry, chosen),
         format_(chosen.format),
         inputs_(geometry.problem.in_per_group()),
-        depth_(steps_for(inputs_, format_, isa_)),
+        weights_(chosen, geometry, constants, isa_),
         staged_{chosen.input.channel, chosen.input.pitches(), false} {
-    const LayerProblem& problem = geometry.problem;
+    const Index depth = weights_.depth();
     name = lanes == Lanes::Positions ? "direct along positions" : "direct along channels";
     name += describe(format_);
     tiling = std::move(chosen);
-    density = real(depth_ * geometry.taps());
-    takes_addend = (is_integer(format_) ? depth_ * geometry.taps() / geometry.phase_count
+    density = real(depth * geometry.taps());
+    takes_addend = (is_integer(format_) ? depth * geometry.taps() / geometry.phase_count
                                         : geometry.reduction()) <= tiling.sum_block;
     reads_in_place_ =
         lanes == Lanes::Channels || reads_positions_in_place(geometry, tiling, machine);
     if (lanes == Lanes::Channels)
       work_size = 2 * volume(tiling.tile) * Index{sizeof(Index) / sizeof(float)};
     if (is_integer(format_)) {
-      blocks_ = {isa_.quantiser(format_), inputs_};
       reads_in_place_ = geometry.taps() == 1;
       integers_ = round_up(work_size + 1, line_floats);
       work_size = integers_ + tiling.input.size;
-      far_integers_ = volume(tiling.tile) * depth_ > machine.caches.second / 4;
+      far_integers_ = volume(tiling.tile) * depth > machine.caches.second / 4;
     }
 
-    const WeightReader weights{geometry, constants};
-    sets_ = phase_sets(geometry, weights, problem.groups == 1);
-    lay_out_parts(problem);
-    for (const PhaseSet& set : sets_) {
+    for (const PhaseSet& set : weights_.sets()) {
       list_taps(set, &Location::staged, geometry);
       list_taps(set, &Location::in_place, geometry);
-    }
-    for (std::size_t block = 0; block < tiling.blocks.size(); ++block) {
-      for (std::size_t part = first_part_[block]; part < first_part_[block + 1]; ++part)
-        pack(parts_[part], tiling.blocks[block], weights);
     }
   }
 
@@ -64,7 +53,7 @@ class Direct final : public Method {
   }
 
   bool bind(Tile& tile) const override {
-    tile.lines = bind_product(tile, parts_[0], tile.product);
+    tile.lines = bind_product(tile, weights_.parts_of(0)[0], tile.product);
     tile.is_one_product = volume(tile.lines) == 1 && !needs_row_tables(tile);
     return needs_row_tables(tile) || is_integer(format_);
   }
@@ -76,84 +65,20 @@ class Direct final : public Method {
 
   bool compute(const Task& task) const override {
     const Tile& tile = *task.tile;
-    const Part* const end = parts_.data() + first_part_[task.block + 1];
-    for (const Part* part = parts_.data() + first_part_[task.block]; part != end; ++part) {
-      if (part->is_usual && tile.is_one_product) [[likely]] {
-        tile.product.run(isa_, operands_of(task, *part), task.ahead);
+    for (const Part& part : weights_.parts_of(task.block)) {
+      if (part.is_usual && tile.is_one_product) [[likely]] {
+        tile.product.run(isa_, operands_of(task, part), task.ahead);
       } else {
-        multiply_lines(task, *part);
+        multiply_lines(task, part);
       }
       if (is_integer(format_) && task.work[integers_ - 1] == 0) [[unlikely]]
-        add_non_finite(task, *part);
+        add_non_finite(task, part);
     }
     return true;
   }
 
  private:
-  /// One product: the channels of a block that share a group, in the phases of a set.
-  struct Part {
-    std::size_t set;
-    Index channel;  ///< This and `input` count from the block's first.
-    Index channels;
-    Index input;
-    Index output;   ///< Its first filter among the block's, which are `[phase][channel]`.
-    Index filters;  ///< Rows or lanes of the product.
-    Index weights;  ///< Offsets in `packed_`.
-    Index bias;
-    bool is_usual;  ///< Its product is the one that a tile keeps bound.
-  };
-
-  void lay_out_parts(const LayerProblem& problem) {
-    const Index group = problem.out_per_group();
-    Index widest = 0;
-    for (const ChannelBlock& block : tiling.blocks) {
-      first_part_.push_back(parts_.size());
-      for (Index begin = 0, end = 0; begin < block.count; begin = end) {
-        end = std::min(block.count, round_up(block.first + begin + 1, group) - block.first);
-        const Index input =
-            (block.first + begin) / problem.out_per_group() * inputs_ - block.first_input;
-        for (std::size_t set = 0; set < sets_.size(); ++set) {
-          const Index filters = (sets_[set].count - 1) * tiling.block + end - begin;
-          parts_.push_back({set, begin, end - begin, input, sets_[set].first * tiling.block + begin,
-                            filters, 0, 0,
-                            set == 0 && (parts_.empty() || filters == parts_[0].filters)});
-          widest = std::max(widest, filters);
-        }
-      }
-    }
-    first_part_.push_back(parts_.size());
-
-    if (tiling.lanes == Lanes::Positions) {
-      panel_ =
-          std::min(widest, widest % isa_.rows == 0 || widest > most_tile_rows ? isa_.rows : widest);
-    } else if (format_ == Format::Fp32Pairs) {
-      panel_ = std::min(isa_.width, round_up(widest, isa_.width / 2));
-    } else if (is_integer(format_)) {
-      panel_ = isa_.quantiser(format_).panel();
-    } else if (is_half(format_)) {
-      panel_ = isa_.panel;
-    } else {
-      panel_ = isa_.panel_for(widest);
-    }
-    step_size_ = format_ == Format::Fp32Pairs ? 2 * panel_ : is_half(format_) ? panel_ / 2 : panel_;
-    Index size = 0;
-    for (Part& part : parts_) {
-      part.bias = size;
-      part.weights =
-          part.bias + round_up(part.filters, tiling.lanes == Lanes::Channels ? isa_.width : 1);
-      size = part.weights + ceil_div(part.filters, panel_) * panel_size(part.set);
-    }
-    packed_ = FloatBuffer(size);
-    for (std::size_t set = 0; set < sets_.size() && tiling.lanes == Lanes::Positions; ++set) {
-      std::vector<Index>& rows = filter_rows_.emplace_back();
-      for (Index row = 0; row < sets_[set].count * tiling.block; ++row)
-        rows.push_back(row / panel_ * panel_size(set) + row % panel_);
-    }
-  }
-
-  [[nodiscard]] Index panel_size(std::size_t set) const {
-    return std::ssize(sets_[set].offsets) * depth_ * step_size_;
-  }
+  using Part = DirectWeights::Part;
 
   void list_taps(const PhaseSet& set, Index Location::* where, const Geometry& geometry) {
     std::vector<Index> inputs;
@@ -170,50 +95,7 @@ class Direct final : public Method {
       spacing = inputs_ * tiling.input.channel;
     }
     taps_.emplace_back(inputs, tiling.lanes == Lanes::Positions ? &Tap::b : &Tap::a,
-                       depth_ * step_size_, spacing, tiling.sum_block);
-  }
-
-  /// `[panel][tap][step][filter]`, where filters are `[phase][output channel]`.
-  void pack(const Part& part, const ChannelBlock& block, const WeightReader& weights) {
-    const PhaseSet& set = sets_[part.set];
-    const Index taps = std::ssize(set.offsets);
-    if (is_integer(format_)) signs_.emplace_back(taps * inputs_, part.filters);
-    std::vector<float> values(to_size(inputs_ + depth_));
-    for (Index phase = 0; phase < set.count; ++phase) {
-      for (Index channel = 0; channel < part.channels; ++channel) {
-        const Index filter = phase * tiling.block + channel;
-        const Index out = block.first + part.channel + channel;
-        packed_.data()[part.bias + filter] = weights.bias(out);
-        float* panel = packed_.data() + part.weights + filter / panel_ * panel_size(part.set);
-        for (Index tap = 0; tap < taps; ++tap, panel += depth_ * step_size_) {
-          const float* from = weights.filter(out) + set.weights[to_size(phase * taps + tap)];
-          for (Index in = 0; in < inputs_; ++in)
-            values[to_size(in)] = from[in * weights.channel_stride()];
-          for (Index in = 0; in < inputs_ && is_integer(format_); ++in)
-            signs_.back().keep(tap * inputs_ + in, filter, values[to_size(in)]);
-          pack_tap(values.data(), panel, filter % panel_);
-        }
-      }
-    }
-  }
-
-  /// Writes one filter's weights to its lane. `values` has room after them for a word each step.
-  void pack_tap(float* values, float* panel, Index lane) const {
-    if (is_integer(format_)) {
-      static_cast<void>(blocks_.quantise(Side::Right, 1, {values, 0}, {values + inputs_, 0}));
-      values += inputs_;
-    }
-    for (Index step = 0; step < depth_; ++step, panel += step_size_) {
-      if (is_half(format_)) {
-        const std::uint16_t bits = format_ == Format::Fp16 ? truncated<Float16>(values[step]).bits
-                                                           : truncated<BFloat16>(values[step]).bits;
-        std::memcpy(reinterpret_cast<char*>(panel) + 2 * lane, &bits, 2);
-      } else if (format_ == Format::Fp32Pairs) {
-        std::copy_n(values + 2 * step, 2, panel + 2 * lane);
-      } else {
-        panel[lane] = values[step];
-      }
-    }
+                       weights_.depth() * weights_.step_size(), spacing, tiling.sum_block);
   }
 
   /// Where the products read a tile's input. Its integers lie as a staged tile would.
@@ -232,7 +114,7 @@ class Direct final : public Method {
     Coord line{};
     do {
       for (Index first = 0; first < channels; first += inputs_) {
-        is_finite &= blocks_.quantise(
+        is_finite &= weights_.blocks().quantise(
             Side::Left, rows,
             {task.input + offset_of(line, tile.input.pitch) + first,
              tile.input.in_place ? tile.input.pitch[x_axis] : pitch},
@@ -245,7 +127,7 @@ class Direct final : public Method {
   /// Adds what the integers left out.
   STEMK_COLD void add_non_finite(const Task& task, const Part& part) const {
     const Tile& tile = *task.tile;
-    const WeightSigns& signs = signs_[to_size(&part - parts_.data())];
+    const WeightSigns& signs = weights_.signs(part);
     const std::vector<Tap>& taps = taps_[2 * part.set + (tile.input.in_place ? 1 : 0)].taps;
     Coord place{};
     do {
@@ -288,18 +170,18 @@ class Direct final : public Method {
     const Index channels_a_step = format_ == Format::Fp32Pairs ? 2 : 1;
     const Index input_step =
         list.run > 1 && inputs_ == 1 ? list.step : tile.input.channel * channels_a_step;
-    Product p{.depth = depth_ * list.run,
+    Product p{.depth = weights_.depth() * list.run,
               .taps = list.taps.data(),
               .tap_count = std::ssize(list.taps),
               .sum_block = tiling.sum_block,
-              .block = is_integer(format_) ? blocks_.block_words() : 1,
+              .block = is_integer(format_) ? weights_.blocks().block_words() : 1,
               .addend_row = tile.addend_pitch.value_or(0),
               .format = format_,
               .fetch_c = tile.output_lead > 0,
               .c_ahead = tile.output_lead};
     if (tiling.lanes == Lanes::Positions) {
       p.rows = part.filters;
-      p.a_step = panel_;
+      p.a_step = weights_.panel();
       p.b_step = input_step;
       p.c_row = tile.output.channel;
       // Lanes run on through as many axes as are contiguous in both the input and the output.
@@ -315,9 +197,9 @@ class Direct final : public Method {
     } else {
       p.lanes = part.filters;
       p.a_step = input_step;
-      p.b_step = step_size_;
-      p.panel = panel_;
-      p.b_panel = panel_size(part.set);
+      p.b_step = weights_.step_size();
+      p.panel = weights_.panel();
+      p.b_panel = weights_.panel_size(part.set);
       p.fetch_a = far_integers_ || (tile.prefetches && input.in_place && inputs_ > 1);
       p.rows = volume(tile.extent);
       const std::optional<Index> a_row = input.even_spacing(tile.extent);
@@ -338,8 +220,8 @@ class Direct final : public Method {
   /// For the first line of a tile, and without its row tables.
   [[nodiscard]] STEMK_INLINE Operands operands_of(const Task& task, const Part& part) const {
     const Tile& tile = *task.tile;
-    const float* const weights = packed_.data() + part.weights;
-    const float* const bias = packed_.data() + part.bias;
+    const float* const weights = weights_.data() + part.weights;
+    const float* const bias = weights_.data() + part.bias;
     const float* const input = (is_integer(format_) ? task.work + integers_ : task.input) +
                                part.input * tile.input.channel;
     float* const output = task.output + part.output * tile.output.channel;
@@ -349,7 +231,7 @@ class Direct final : public Method {
             ? task.addend + part.channel * (along_channels ? 1 : *tile.addend_pitch)
             : nullptr;
     if (along_channels) return {input, weights, output, addend, nullptr, bias};
-    return {weights, input, output, addend, bias, nullptr, filter_rows_[part.set].data()};
+    return {weights, input, output, addend, bias, nullptr, weights_.filter_rows(part.set)};
   }
 
   STEMK_NOINLINE void multiply_lines(const Task& task, const Part& part) const {
@@ -379,23 +261,14 @@ class Direct final : public Method {
   Locator locate_;
   Format format_;
   Index inputs_;
-  Index depth_;          // Steps in a tap.
-  Index panel_ = 0;      // Filters in a panel of packed weights.
-  Index step_size_ = 0;  // Their floats in one step.
+  DirectWeights weights_;
   Patch staged_;
   bool reads_in_place_ = false;
-  std::vector<PhaseSet> sets_;
-  std::vector<Part> parts_;
-  std::vector<std::size_t> first_part_;          // For each block, and one more.
-  std::vector<TapList> taps_;                    // For each set: staged, and then in place.
-  std::vector<std::vector<Index>> filter_rows_;  // For each set, where filters are rows.
-  FloatBuffer packed_;
+  std::vector<TapList> taps_;  // For each set: staged, and then in place.
 
   // For the integer formats.
-  Blocks blocks_;
   Index integers_ = 0;  // The input's, in the work area. The float before tells if it was finite.
-  bool far_integers_ = false;       // They do not stay in the cache beside the weights.
-  std::vector<WeightSigns> signs_;  // For each part.
+  bool far_integers_ = false;  // They do not stay in the cache beside the weights.
 };
 
 }

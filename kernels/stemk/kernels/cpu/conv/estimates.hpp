@@ -192,12 +192,9 @@ class Estimate {
     double rows = count * real(problem_.groups);
     for (std::size_t a = 0; a < axis_count; ++a)
       rows *= real(tiling_.input.windows[a].elements(extent[a]));
-    const IntegerCosts& costs = machine_.core.integers;
     const double sums = count * parts * real(p.rows * p.tap_count * ceil_div(p.lanes, isa_.width));
-    work_[kernel_cycles] +=
-        rows * (blocks * costs.block +
-                real(ceil_div(problem_.in_per_group(), isa_.width)) * turns_ * costs.vector) +
-        sums * blocks * turns_ * costs.scaled_sum;
+    work_[kernel_cycles] += rows * machine_.quantising_cycles(p.format, problem_.in_per_group()) +
+                            sums * blocks * turns_ * machine_.core.integers.scaled_sum;
   }
 
   STEMK_COLD void add_products(const Product& p, double count) {
