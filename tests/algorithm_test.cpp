@@ -238,7 +238,7 @@ TEST_CASE("depthwise layers are right with each size of square kernel") {
     const Index stride = random.between(1, 2);
     const Index dilation = stride == 1 ? random.pick({1, 1, 2, 5}) : 1;
     const Index pad = random.between(0, side * dilation);
-    const Index channels = random.pick({2, 8, 19, 70});
+    const Index channels = random.pick({2, 8, 19, 32, 70});
     const Index least = std::max<Index>(1, (side - 1) * dilation + 1 - 2 * pad);
     const Shape input{random.between(1, 2), channels, least + random.between(0, 12),
                       least + random.between(0, channels < 10 ? 70 : 12)};
@@ -250,6 +250,27 @@ TEST_CASE("depthwise layers are right with each size of square kernel") {
   }
   CHECK(seen.contains("depthwise along channels"));
   CHECK(seen.contains("depthwise along positions"));
+}
+
+TEST_CASE("depthwise layers are right with positions that lie a power of two apart") {
+  std::set<std::string> seen;
+  for (int seed = 0; seed < seeds(24); ++seed) {
+    CAPTURE(seed);
+    Random random{seed};
+    const Index channels = random.pick({128, 256});
+    const Index stride = random.between(1, 2);
+    const Index dilation = stride == 1 ? random.between(1, 2) : 1;
+    const Index length = random.between(5, 19);
+    const bool is_image = seed % 2 == 0;
+    LayerCase layer = LayerCase::of(
+        false, is_image ? Shape{1, channels, 5, length} : Shape{2, channels, length},
+        is_image ? Shape{channels, 1, 3, 3} : Shape{channels, 1, random.between(2, 5)}, stride,
+        random.between(2, 3), dilation, channels);
+    layer.fill(Order::ChannelsLast, random);
+    if (seed % 3 == 0) layer.spoil(random);
+    check_algorithms(layer, seed % 4 == 1, last_to_first, random, seen);
+  }
+  CHECK(seen.contains("depthwise along channels"));
 }
 
 TEST_CASE("every algorithm is right on inputs that are no longer than their stride or kernel") {

@@ -158,35 +158,44 @@ class Gemm {
     if (in_integers_)
       depth_ = even_piece(piece_depth_, Quantiser::longest_block, isa_.int16.granule());
     depth_ = std::min(depth_, k_);
-    const Index panel = panel_ = in_integers_ ? isa_.int16.panel()
-                                 : pack_b_    ? isa_.panel_for(n_)
-                                              : isa_.panel;
+    panel_ = in_integers_ ? isa_.int16.panel() : pack_b_ ? isa_.panel_for(n_) : isa_.panel;
     const Index most_lanes = streams_b ? cache / 64
                                        : cache /
                                              (fetch_b_       ? 4
                                               : in_integers_ ? 1
                                                              : 2) /
                                              std::clamp<Index>(depth_, 32, depth_block);
-    lanes_ = even_piece(n_, most_lanes, panel);
+    lanes_ = even_piece(n_, most_lanes, panel_);
     if ((pack_a_ && !in_integers_) || stage_c_) rows_ = even_piece(m_, 384, isa_.rows);
+    share_out_blocks();
+    worker_size_ =
+        packed_a_size() + packed_b_size() + (stage_c_ ? rows_ * spread_pitch(lanes_) : 0);
+    partials_size_ = (pieces_ - 1) * batches_ * m_ * n_;
+    rows_ = std::min(rows_, m_);
+    lanes_ = std::min(lanes_, n_);
+  }
+
+  /// Makes the blocks smaller until all threads have as many.
+  void share_out_blocks() {
+    // Threads that write parts of the same rows prefetch each other's cache lines. So each takes
+    // rows of its own, if those are enough to repay packing `b` again.
+    const Index least_rows = std::max(2 * isa_.rows, pack_b_ ? capped_product(n_, k_) / 512 : 0);
+    if (const Index shares = std::min<Index>(threads_, m_ / least_rows);
+        shares > 1 && batches_ * pieces_ % threads_ != 0)
+      rows_ = round_up(ceil_div(m_, round_up(ceil_div(m_, rows_), shares)), isa_.rows);
     const auto count = [&] {
       return tasks_ = batches_ * pieces_ * ceil_div(m_, rows_) * ceil_div(n_, lanes_);
     };
     while (count() < Index{8} * threads_ && tasks_ % threads_ != 0) {
       // Narrower blocks cost nothing more to pack, so they come first, but not in integers.
-      if (lanes_ > panel && ((lanes_ > 4 * panel && !in_integers_) || lanes_ >= rows_)) {
-        lanes_ = even_piece(n_, lanes_ - panel, panel);
+      if (lanes_ > panel_ && ((lanes_ > 4 * panel_ && !in_integers_) || lanes_ >= rows_)) {
+        lanes_ = even_piece(n_, lanes_ - panel_, panel_);
       } else if (rows_ > isa_.rows) {
         rows_ = even_piece(m_, rows_ - isa_.rows, isa_.rows);
       } else {
         break;
       }
     }
-    worker_size_ =
-        packed_a_size() + packed_b_size() + (stage_c_ ? rows_ * spread_pitch(lanes_) : 0);
-    partials_size_ = (pieces_ - 1) * batches_ * m_ * n_;
-    rows_ = std::min(rows_, m_);
-    lanes_ = std::min(lanes_, n_);
   }
 
   [[nodiscard]] Index packed_a_size() const {
@@ -379,8 +388,8 @@ class Gemm {
   bool fetch_b_ = false;
   bool far_ = false;  // The operands outgrow the second cache level.
   bool streams_c_ = false;
-  Index panel_ = 0;
-  Index rows_;  // The size of a block.
+  Index panel_ = 0;  // The lanes in a panel of packed `b`.
+  Index rows_;       // The size of a block.
   Index lanes_;
   Index depth_;
   Index piece_depth_;  // A deep reduction with few outputs is cut into pieces, for the threads.

@@ -78,7 +78,11 @@ inline Tiling tile_positions(const Geometry& geometry, const Machine& machine, i
   rules.joins_lines = !rules.unfolds && joins_lines(geometry, isa);
   const Index least_block =
       std::min<Index>(problem.out_per_group(), ceil_div(isa.rows, geometry.phase_count));
-  const Index share = threads > 1 && problem.groups == 1
+  // Threads share out the rows of the larger side. Those that write parts of the same rows
+  // prefetch each other's cache lines.
+  const bool by_filters =
+      problem.out_channels >= std::max(problem.in_channels(), 4 * isa.rows * threads);
+  const Index share = threads > 1 && problem.groups == 1 && !by_filters
                           ? ceil_div(volume(geometry.planned), threads)
                           : index_limit;
   // A long line is enough. Beyond it, a tile would take a few channels from each of many batch

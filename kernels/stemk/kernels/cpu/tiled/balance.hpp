@@ -23,7 +23,13 @@ inline double longest_share(const Geometry& geometry, const TileRules& rules, co
   const double staging = rules.whole_vectors ? 10 : 2;
   const double narrowness =
       rules.lanes == Lanes::Channels && block * geometry.phase_count <= isa.width ? 1.2 : 1;
-  return real(rounds * block) * (positions + fetching) * narrowness +
+  // Threads that write parts of one row prefetch each other's cache lines.
+  const bool shares_rows =
+      rules.lanes == Lanes::Positions &&
+      positions * real(problem.output.shape()[0]) < real(volume(geometry.planned));
+  const double contention =
+      shares_rows ? 256 * real(isa.width) / real(std::max<Index>(geometry.reduction(), 1)) : 0;
+  return real(rounds * block) * (positions + fetching + contention) * narrowness +
          real(ceil_div(rounds, blocks)) * positions * staging / real(geometry.phase_count);
 }
 
