@@ -40,6 +40,18 @@ TEST_CASE("gemm matches the reference on random shapes and strides") {
   });
 }
 
+TEST_CASE("gemm is right with a few rows, on either side of the sizes at which it packs b") {
+  for_each_case(12, [](const stemk::Context& context, int seed) {
+    Random random{seed};
+    const Index m = random.pick({7, 12, 13, 48, 49});
+    const Index n = random.pick({40, 250, 512});
+    const Index k = random.between(100, 700);
+    check_gemm(context, Tensor::of({m, k}, Order::Dense, random),
+               Tensor::of({k, n}, Order::Dense, random), any_matrix({m, n}, random),
+               {1, random.pick({0.0F, 1.0F})});
+  });
+}
+
 TEST_CASE("gemm broadcasts batch axes") {
   for_each_case(60, [](const stemk::Context& context, int seed) {
     Random random{seed};

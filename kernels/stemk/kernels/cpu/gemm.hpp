@@ -31,9 +31,12 @@ class Gemm {
     const bool a_has_steps = a_.column == 1 || k_ <= 1;
     use_dot_ =
         b_.row == 1 && a_has_steps && k_ >= 2 * isa_.width && (m_ <= 2 || n_ < isa_.width / 2);
-    const bool b_is_near = k_ * std::max(magnitude(b_.row), n_) <= cache / 8;
-    pack_b_ =
-        !use_dot_ && k_ > 0 && !((b_.column == 1 || n_ == 1) && (b_is_near || m_ <= isa_.rows));
+    // Packing takes about as long as a strip of rows does. It gains more where `b` outgrows the
+    // cache, or where its rows fall in the same few sets.
+    const Index b_span = k_ * std::max(magnitude(b_.row), n_);
+    const bool is_slow_to_read = b_span > cache || b_.row % 512 == 0;
+    const bool repays_packing = b_span > cache / 8 && m_ > (is_slow_to_read ? 2 : 8) * isa_.rows;
+    pack_b_ = !use_dot_ && k_ > 0 && (repays_packing || (b_.column != 1 && n_ != 1));
     pack_a_ = !a_has_steps && n_ > isa_.panel && magnitude(a_.column) * k_ > cache / 8;
     stage_c_ = c_.column != 1 && n_ > 1;
     in_integers_ = call.options.precision >= Precision::reduced &&
