@@ -3,7 +3,8 @@
 //
 //   stemk      the public API
 //   libraries  only the algorithms that are cuBLAS's and cuDNN's
-//   sweep      no contender: prints the time of every algorithm and tiling, for fit_gpu_costs.py
+//   sweep      no contender: prints the time of every algorithm, tiling and division, for
+//   fit_gpu_costs.py
 #include <stemk/backends/cuda.hpp>
 #include <stemk/kernels/platform/thread_pool.hpp>
 
@@ -81,6 +82,8 @@ class Contest {
       const bool is_hopeless = algorithm == cuda::Algorithm::direct && work.layer.flops() > 2e9;
       if (!is_hopeless) reply["seconds"].push_back({name(algorithm), seconds(runs, 3)});
       if (algorithm == cuda::Algorithm::tensor_cores) reply["tilings"] = sweep_tilings(runs);
+      if (algorithm == cuda::Algorithm::direct && work.layer.flops() < 1.5e8)
+        reply["divisions"] = sweep_divisions(runs);
     });
     return reply;
   }
@@ -104,6 +107,26 @@ class Contest {
                      {"terms", cuda::cost_terms(size, tiling, count)}});
     });
     cores.tiling_for = usual;
+    return all;
+  }
+
+  /// Likewise.
+  nlohmann::json sweep_divisions(const std::vector<Queue>& runs) {
+    std::optional<cuda::DirectSize> size;
+    backend_.division_for = [&](const cuda::DirectSize& asked) {
+      return best_division(size.emplace(asked));
+    };
+    runs[0]();
+    const double reach = 2 * estimated_microseconds(*size, best_division(*size));
+    nlohmann::json all;
+    for_each_division(*size, [&](const cuda::Division& division) {
+      if (estimated_microseconds(*size, division) > reach) return;
+      backend_.division_for = [&](const cuda::DirectSize& /*size*/) { return division; };
+      all.push_back({{"division", {division.strip, division.batch, division.sharers}},
+                     {"seconds", seconds(runs, 1)},
+                     {"terms", cost_terms(*size, division)}});
+    });
+    backend_.division_for = cuda::best_division;
     return all;
   }
 

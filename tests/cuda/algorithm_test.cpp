@@ -12,9 +12,15 @@ namespace {
 namespace cuda = stemk::cuda;
 using stemk::Buffer;
 
-/// The provider, with a random tiling for each launch.
+/// The provider, with a random tiling or division for each launch.
 struct Trials {
   Trials() {
+    backend.division_for = [this](const cuda::DirectSize& size) {
+      std::vector<cuda::Division> all;
+      cuda::for_each_division(size, [&](const cuda::Division& each) { all.push_back(each); });
+      division = all[static_cast<std::size_t>(tilings.between(0, std::ssize(all) - 1))];
+      return division;
+    };
     if (backend.tensor_cores() == nullptr) return;
     backend.tensor_cores()->tiling_for = [this](const cuda::GemmSize& size) {
       std::vector<cuda::Tiling> all;
@@ -26,7 +32,9 @@ struct Trials {
 
   [[nodiscard]] std::string last_tiling() const {
     return stemk::detail::concat(tiling.columns, " columns, ", tiling.warpgroups, " warpgroups, ",
-                                 tiling.slices, " slices");
+                                 tiling.slices, " slices; strips of ", division.strip,
+                                 ", batches of ", division.batch, ", ", division.sharers,
+                                 " sharers");
   }
 
   /// With random fused steps, if `fused`.
@@ -86,6 +94,7 @@ struct Trials {
   stemk::detail::ThreadPool pool{1, {}};
   Random tilings{0};
   cuda::Tiling tiling{};
+  cuda::Division division{};
   std::set<cuda::Algorithm> seen;
 };
 
@@ -184,11 +193,12 @@ TEST_CASE("NVRTC compiles the kernels, and says why if it cannot" *
     return compiler.compile(kernel.source(kernel.variant), architecture);
   };
   CHECK(compiled(cuda::pass_kernel(), 75).starts_with("\177ELF"));
-  CHECK(compiled(cuda::direct_kernel(), 80).starts_with("\177ELF"));
+  CHECK(compiled(cuda::direct_kernel({3, 8, 3, true, false}), 80).starts_with("\177ELF"));
   CHECK(compiled(cuda::pack_kernel(), 90).starts_with("\177ELF"));
-  CHECK(compiled(cuda::HopperVariant{16, 1, {cuda::Loads::taps, false}}.kernel(), 90)
+  CHECK(compiled(cuda::HopperVariant{16, 1, {cuda::Loads::taps, false, true, true, 8}}.kernel(), 90)
             .starts_with("\177ELF"));
-  CHECK(compiled(cuda::HopperVariant{128, 2, {cuda::Loads::quads, true}}.kernel(), 90)
+  CHECK(compiled(cuda::HopperVariant{128, 2, {cuda::Loads::quads, true, false, false, 16}}.kernel(),
+                 90)
             .starts_with("\177ELF"));
   CHECK(compiled(cuda::pass_kernel(), 990).contains(".entry pass"));
   CHECK_THROWS_WITH(static_cast<void>(compiler.compile("int x = missing;", 90)),

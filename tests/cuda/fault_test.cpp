@@ -18,8 +18,8 @@ Simulator& simulator() {
       dlsym(dlopen("libcuda.so.1", RTLD_NOW), "stemk_simulator"))();
 }
 
-LayerCase causal_layer(Random& random) {
-  LayerCase layer = LayerCase::of(false, {1, 16, 30}, {16, 16, 3}).fill(Order::Dense, random);
+LayerCase causal_layer(Random& random, Index length = 30) {
+  LayerCase layer = LayerCase::of(false, {1, 16, length}, {16, 16, 3}).fill(Order::Dense, random);
   layer.options.padding = {2, 0};
   return layer;
 }
@@ -33,7 +33,7 @@ TEST_CASE("once it has run, a chain only queues fp32 work on the caller's stream
   gpu.on_other_streams = gpu.in_tf32 = 0;
   {
     const Context context{isolated({.cuda_stream = gpu.stream})};
-    LayerCase layer = causal_layer(random);
+    LayerCase layer = causal_layer(random, 16000);  // The direct kernel would take a short one.
     layer.options.activation = stemk::Activation::gelu();
     Buffer x = uploaded(context, layer.input);
     Buffer y{context, x.view().layout()};
@@ -111,7 +111,8 @@ TEST_CASE("a full or lost GPU, or a fork, ends in fallback for host data and an 
 std::string algorithm_in_place_of_cudnn(const char* reported) {
   Random random{1};
   const Context context{isolated({.force = "cuda", .device_filter = "cuda:gpu:1"})};
-  const LayerCase layer = LayerCase::of(false, {1, 40, 90}, {40, 40, 3}).fill(Order::Dense, random);
+  const LayerCase layer =
+      LayerCase::of(false, {1, 16, 8000}, {16, 16, 3}).fill(Order::Dense, random);
   const stemk::Plan plan = layer.plan(context);
   check_result(run(plan, layer.input), layer.expected());
   CHECK(context.report().providers[0].info.version.contains(reported));

@@ -38,6 +38,17 @@ void run_threads(const Arguments& arguments, int count) {
   for (int thread = 0; thread < count; ++thread) run_thread(arguments, thread);
 }
 
+/// Each sharer of a strip hands its sums on to the next.
+void run_threads(const Direct& p, int count) {
+  float sums[strip_length] = {};
+  for (int thread = 0; thread < count; ++thread) {
+    run_direct(p, p.form, thread, [&](Strip<int>& strip) {
+      for (int i = 0; i < strip.length; ++i)
+        sums[i] = strip.values[i] += thread % p.sharers.value > 0 ? sums[i] : 0;
+    });
+  }
+}
+
 /// Adds one row's products with one chunk of the weights.
 void add_chunk(const ImplicitGemm& p, const Tile& tile, const Window& window, int chunk,
                bool with_tails, float* cells) {
@@ -61,7 +72,7 @@ void add_chunk(const ImplicitGemm& p, const Tile& tile, const Window& window, in
     }
   }
   for (int column = 0; column < columns; ++column)
-    cells[1LL * column * p.order.column_pitch] += sums[column];
+    cells[cell_of(p.form, p.tile_columns, 0, column)] += sums[column];
 }
 
 /// One warpgroup of each block of a cluster.
@@ -73,29 +84,28 @@ void run_warpgroup(const ImplicitGemm& p, int first_block, int warpgroup, bool w
   std::vector<Place> columns(to_size(p.tile_columns));
   std::vector<float> cells(to_size(p.places_offset / (p.tile_rows / warpgroup_rows)));
   for (int i = 0; i < p.tile_columns; ++i)
-    columns[to_size(i)] = place_of_column(p, first.group, first.column + i);
+    place_column(p, p.form, first, first.column + i, columns[to_size(i)]);
   for (int row = 0; row < lesser(warpgroup_rows, p.rows - first_row); ++row) {
-    rows[to_size(row)] = place_of_row(p, first_row + row);
+    place_row(p, p.form, first_row + row, rows[to_size(row)]);
     for (int i = 0; i < p.tile_columns; ++i)
-      cells.at(to_size(row * p.order.row_pitch + i * p.order.column_pitch)) =
-          columns[to_size(i)].bias;
+      cells.at(to_size(cell_of(p.form, p.tile_columns, row, i))) = columns[to_size(i)].bias;
     for (int slice = 0; slice < p.slices.value; ++slice) {
       const Tile tile = tile_of(p, first_block + slice);
       for (int chunk = 0; chunk < tile.chunks; ++chunk) {
         add_chunk(p, tile, window_of(p, p.form, tile.group, first_row + row),
                   tile.first_chunk + chunk, with_tails,
-                  cells.data() + 1LL * row * p.order.row_pitch);
+                  cells.data() + cell_of(p.form, p.tile_columns, row, 0));
       }
     }
   }
-  const auto get_sums = [&](float* values, const Strip<int>& strip, int cell, int step) {
-    for (int i = 0; i < strip_length && strip.has(i); ++i)
+  const auto get_sums = [&](float* values, const auto& strip, int cell, int step) {
+    for (int i = 0; i < strip.length && strip.has(i); ++i)
       values[i] = cells.at(to_size(cell + i * step));
   };
   for (int slice = 0; slice < p.slices.value; ++slice) {
     for (int thread = 0; thread < warpgroup_threads; ++thread) {
-      store_tile(p, tile_of(p, first_block + slice), first_row, thread, rows.data(), columns.data(),
-                 get_sums);
+      store_tile<longest_strip>(p, p.form, tile_of(p, first_block + slice), first_row, thread,
+                                rows.data(), columns.data(), get_sums);
     }
   }
 }
@@ -116,7 +126,7 @@ void test::run_kernel(const std::string& source, int blocks, int threads, const 
     run_threads(pass, blocks * threads);
   } else if (defines(source, "direct")) {
     Direct direct = *static_cast<const Direct*>(arguments);
-    to_host(direct.input, direct.weights);
+    to_host(direct.input, direct.weights, direct.bias);
     to_host(direct.epilogue);
     run_threads(direct, blocks * threads);
   } else if (defines(source, "pack")) {

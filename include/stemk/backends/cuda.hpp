@@ -71,6 +71,8 @@ class CudaBackend {
   /// Null unless the GPU is a Hopper.
   cuda::TensorCores* tensor_cores() { return tensor_cores_ ? &*tensor_cores_ : nullptr; }
 
+  cuda::Divider division_for = cuda::best_division;  ///< For the direct kernel.
+
   /// On tensor cores if they suit, or on cuBLAS. With no algorithm, on the faster.
   void gemm(const GemmCall& call, std::optional<cuda::Algorithm> algorithm) {
     cuda::Gpu::Turn turn{gpu_};
@@ -129,7 +131,7 @@ class CudaBackend {
         return std::make_unique<CudnnMethod>(gpu_, turn, *cudnn_, problem, weights);
       case Algorithm::direct: break;
     }
-    return std::make_unique<DirectMethod>(turn, problem, weights);
+    return std::make_unique<DirectMethod>(turn, division_for, problem, weights);
   }
 
   cuda::Gpu gpu_;

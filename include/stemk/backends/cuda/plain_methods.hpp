@@ -3,29 +3,47 @@
 
 #include "stemk/backends/cuda/cublas.hpp"
 #include "stemk/backends/cuda/method.hpp"
+#include "stemk/core/finite.hpp"
 #include "stemk/kernels/cuda/describe_direct.hpp"
 
 namespace stemk::inline STEMK_ABI::cuda {
 
 inline void launch(Gpu::Turn& turn, const Direct& direct) {
-  turn.launch(direct_kernel(), Grid::of_threads(direct.threads), &direct);
+  turn.launch(direct_kernel(direct.form), Grid::of_threads(direct.threads), &direct);
+}
+
+/// Compiles the variant that the planned size takes.
+inline void load_direct(Gpu::Turn& turn, const LayerProblem& problem,
+                        const DirectWeights& weights) {
+  const Division division = best_division({problem, problem.output});
+  turn.load(direct_kernel({problem.spatial_rank(), division.strip, division.batch,
+                           problem.transposed(), weights.finite}));
 }
 
 /// Any layer, on the direct kernel.
 class DirectMethod final : public Method {
  public:
-  DirectMethod(Gpu::Turn& turn, const LayerProblem& problem, const View<const float>& weights)
-      : problem_(problem) {
-    // To [in / groups, taps, groups, out / groups].
-    const View<const float> ordered =
+  /// `divide` must outlive it.
+  DirectMethod(Gpu::Turn& turn, const Divider& divide, const LayerProblem& problem,
+               const View<const float>& weights)
+      : divide_(divide), problem_(problem) {
+    const bool out_innermost = DirectSize{problem, problem.output}.interleaves_filters();
+    const View<const float> filters =  // [groups, out / groups, taps, in / groups]
         weights.reshape({problem.groups, -1, weights.shape()[1], problem.taps()})
-            .permute(problem.transposed() ? Shape{1, 3, 0, 2} : Shape{2, 3, 0, 1});
-    weights_ = turn.upload(ordered, ordered.shape());
+            .permute(problem.transposed() ? Shape{0, 2, 3, 1} : Shape{0, 1, 3, 2});
+    const View<const float> ordered = out_innermost ? filters.permute({2, 3, 0, 1}) : filters;
+    memory_ = turn.upload(ordered, ordered.shape());
     Shape shape = weights.shape();
-    shape[0] = problem.in_per_group();
-    shape[1] = problem.out_channels;
-    taps_ = Layout::channels_last(shape);
-    turn.load(direct_kernel());
+    shape[0] = problem.out_channels;
+    shape[1] = problem.in_per_group();
+    weights_ = {memory_.get(), Layout::channels_last(shape).strides(), all_finite(weights)};
+    if (out_innermost) {
+      for (int axis = 1; axis < shape.rank(); ++axis)
+        weights_.strides[axis] *= problem.out_channels;
+      weights_.strides[0] = 1;
+    }
+    std::swap(weights_.strides[0], weights_.strides[1]);
+    load_direct(turn, problem, weights_);
   }
 
   [[nodiscard]] bool fuses(const Destination& to) const override {
@@ -33,13 +51,14 @@ class DirectMethod final : public Method {
   }
 
   void run(Gpu::Turn& turn, const View<const float>& input, const Destination& to) const override {
-    launch(turn, describe_direct(problem_, input, weights_.get(), taps_, to));
+    launch(turn, describe_direct(problem_, input, weights_, to, divide_));
   }
 
  private:
+  const Divider& divide_;
   LayerProblem problem_;
-  std::shared_ptr<float> weights_;
-  Layout taps_;
+  std::shared_ptr<float> memory_;
+  DirectWeights weights_{};
 };
 
 /// The view as `[batch, channels, positions]`, copied if its positions are not evenly spaced.
@@ -86,6 +105,14 @@ class ProductMethod final : public Method {
   std::shared_ptr<float> weights_;
 };
 
+/// The gather is a depthwise layer on the products, whose weights are all 1.
+inline LayerProblem gather_of(LayerProblem problem) {
+  Shape shape = problem.input.shape();
+  shape[1] = problem.groups = problem.out_channels;
+  problem.input = shape;
+  return problem;
+}
+
 /// A transposed layer. cuBLAS multiplies every input by every tap, and each output then gathers the
 /// products that land on it, so the sums have a fixed order.
 class GatherMethod final : public Method {
@@ -95,8 +122,12 @@ class GatherMethod final : public Method {
       : cublas_(cublas),
         problem_(problem),
         kernel_(weights.shape()),
-        weights_(turn.upload(weights, weights.shape())) {
-    turn.load(direct_kernel());
+        weights_(turn.upload(weights, weights.shape())),
+        one_(turn.allocate(1)),
+        gather_(gather_of(problem)) {
+    turn.fill(one_.get(), 1, 1);
+    turn.synchronize();
+    load_direct(turn, gather_, {});
   }
 
   [[nodiscard]] bool fuses(const Destination& to) const override {
@@ -127,13 +158,13 @@ class GatherMethod final : public Method {
     Shape shape = input.shape();
     shape[1] = problem_.out_channels;
     Shape strides = Layout(shape).strides();
-    Shape tap_strides = Layout(kernel_).strides();
-    for (int axis = 0; axis < shape.rank(); ++axis) {
-      if (axis < 2) strides[axis] *= problem_.taps();
-      tap_strides[axis] *= positions;
-    }
-    launch(turn, describe_direct(problem_, {products.data(), shape, strides}, nullptr,
-                                 {kernel_, tap_strides}, to));
+    strides[0] *= problem_.taps();
+    strides[1] *= problem_.taps();
+    DirectWeights ones{one_.get(), Shape::filled(shape.rank(), 0)};
+    for (int i = 0; i < problem_.spatial_rank(); ++i)
+      ones.gather_strides[i] = Layout(kernel_).strides()[2 + i] * positions;
+    launch(turn,
+           describe_direct(gather_, {products.data(), shape, strides}, ones, to, best_division));
   }
 
  private:
@@ -141,6 +172,8 @@ class GatherMethod final : public Method {
   LayerProblem problem_;
   Shape kernel_;
   std::shared_ptr<float> weights_;
+  std::shared_ptr<float> one_;
+  LayerProblem gather_;
 };
 
 }

@@ -28,7 +28,15 @@ inline double memory_time(double floats) { return floats / 650e3; }
 inline double tensor_core_time(const TensorCores& cores, const GemmSize& size) {
   const int count = cores.multiprocessors();
   return std::max(estimated_microseconds(size, best_tiling(size, count), count),
-                  3 + memory_time(cpu::real(TensorCores::packed_floats(size))));
+                  2 + memory_time(cpu::real(TensorCores::packed_floats(size))));
+}
+
+/// For a layer that is not empty, and moves that many floats.
+inline double direct_time(const LayerProblem& problem, double floats) {
+  constexpr double usual_miss = 1.15;
+  const DirectSize size{problem, problem.output};
+  return usual_miss *
+         std::max(estimated_microseconds(size, best_division(size)), 1 + memory_time(floats));
 }
 
 /// For a batch of `[m, k]` times `[k, n]`, which moves that many floats.
@@ -36,6 +44,19 @@ inline double cublas_time(double batch, double m, double n, double k, double flo
   // Unless it is a product with a vector, cuBLAS walks through the reduction in few blocks.
   const double latency = std::min(m, n) > 1 ? std::min(k, 600.0) * 0.006 : 0;
   return 2 + latency + batch * m * n * k / 26e6 + memory_time(floats);
+}
+
+/// How many times as long as its arithmetic cuDNN takes over a layer.
+inline double cudnn_waste(const LayerProblem& problem) {
+  const bool is_depthwise = problem.in_per_group() == 1 && problem.out_per_group() == 1;
+  // It has a kernel of its own for 3 by 3 taps, but only with the channels first.
+  if (is_depthwise && !problem.transposed()) {
+    if (problem.channels_last) return 40;
+    if (problem.spatial_rank() == 2 && problem.taps() == 9) return 1;
+  }
+  // Few filters leave its tiles empty.
+  const double filters = std::max(cpu::real(problem.out_per_group()), 1.0);
+  return (problem.transposed() ? 8 : 1) * std::max((problem.taps() > 128 ? 24 : 8) / filters, 1.0);
 }
 
 inline bool suits_tensor_cores(const Matrices& product) {
@@ -82,8 +103,8 @@ inline std::vector<Algorithm> algorithms_for(const LayerProblem& problem, Weight
 
   std::vector<std::pair<double, Algorithm>> timed;
   if (has_short_axes(problem)) {
-    const double steps = products / std::max(outputs, 1.0);
-    timed.emplace_back(2 + 0.4 * steps + products / 3e6 + memory_time(floats), Algorithm::direct);
+    const double direct = inputs > 0 && outputs > 0 ? direct_time(problem, floats) : 0;
+    timed.emplace_back(direct + (problem.activation.is_gate() ? pass : 0), Algorithm::direct);
 
     const GemmSize size = Lowering{problem}.size();
     if (means.tensor_cores != nullptr && products > 0 && problem.precision != Precision::exact &&
@@ -99,12 +120,13 @@ inline std::vector<Algorithm> algorithms_for(const LayerProblem& problem, Weight
     }
   }
   if (ProductMethod::suits(problem))
-    timed.emplace_back(cublas_time(1, out, positions, in, floats) + last_pass, Algorithm::product);
-  if (means.cudnn && weights.finite && exceeds_32_bits(problem) == nullptr) {
-    const double waste = (problem.transposed() ? 8 : 1) * std::max(8 / std::max(out, 1.0), 1.0);
     timed.emplace_back(
-        2 + 0.03 * in * taps + products * waste / 20e6 + memory_time(floats) + last_pass,
-        Algorithm::cudnn);
+        cublas_time(1, out, positions, in, floats) + (positions > 1 ? 0.5 : 0) + last_pass,
+        Algorithm::product);
+  if (means.cudnn && weights.finite && exceeds_32_bits(problem) == nullptr) {
+    timed.emplace_back(2 + 0.03 * in * taps + products * cudnn_waste(problem) / 20e6 +
+                           memory_time(floats) + last_pass,
+                       Algorithm::cudnn);
   }
   std::sort(timed.begin(), timed.end());
   std::vector<Algorithm> order(timed.size());

@@ -56,8 +56,16 @@ class TensorCores {
 
   [[nodiscard]] int multiprocessors() const { return multiprocessors_; }
 
-  static HopperVariant variant_of(const Tiling& tiling, Precision precision, Form form) {
-    return {tiling.columns, precision >= Precision::reduced ? 1 : 2, form};
+  struct Launch {
+    Kernel kernel;
+    Grid grid;
+  };
+
+  /// Completes the kernel's arguments, but for its weights.
+  static Launch tiled(ImplicitGemm& gemm, Index groups, const Tiling& tiling, Precision precision) {
+    const int parts = precision >= Precision::reduced ? 1 : 2;
+    const Grid grid = cut_into_tiles(gemm, groups, tiling, parts);
+    return {HopperVariant{tiling.columns, parts, gemm.form}.kernel(), grid};
   }
 
   /// `packed` holds the weights of each group, or with `is_shared` those of all.
@@ -67,9 +75,8 @@ class TensorCores {
     gemm.padded_columns = counted(round_up(gemm.columns, 8));
     gemm.weights_group_stride = is_shared ? 0 : packed_floats({1, 0, gemm.columns, gemm.chunks});
     const Tiling tiling = tiling_for({groups, gemm.rows, gemm.columns, gemm.chunks});
-    const HopperVariant variant = variant_of(tiling, precision, gemm.form);
-    const Grid grid = cut_into_tiles(gemm, groups, tiling, variant.parts);
-    turn.launch(variant.kernel(), grid, &gemm);
+    const auto [kernel, grid] = tiled(gemm, groups, tiling, precision);
+    turn.launch(kernel, grid, &gemm);
   }
 
   void multiply(Gpu::Turn& turn, const Matrices& product) const {
@@ -107,9 +114,11 @@ class TensorCoreMethod final : public Method {
     const std::shared_ptr<float> unpacked = turn.upload({matrices, shape}, shape);
     packed_ = turn.allocate(TensorCores::packed_floats(size));
     TensorCores::pack(turn, {unpacked.get(), shape}, packed_.get());
-    const Form form =
-        lowering_.describe({packed_.get(), problem.input}, {{packed_.get(), problem.output}}).form;
-    turn.load(TensorCores::variant_of(cores.tiling_for(size), problem.precision, form).kernel());
+    const Destination to{.output = {packed_.get(), problem.output},
+                         .activation = lowering_.fuses_gate() ? problem.activation : Activation{}};
+    ImplicitGemm gemm = lowering_.describe({packed_.get(), problem.input}, to);
+    turn.load(
+        TensorCores::tiled(gemm, size.groups, cores.tiling_for(size), problem.precision).kernel);
     turn.synchronize();
   }
 

@@ -93,8 +93,8 @@ inline int counted(Index count) {
 
 /// How far apart a thread's outputs lie on an axis of this size. On a long axis the distance is
 /// whole warps, which keeps their accesses aligned.
-inline Index strip_pitch(Index size) {
-  const Index pitch = ceil_div(size, strip_length);
+inline Index strip_pitch(Index size, Index length = strip_length) {
+  const Index pitch = ceil_div(size, length);
   return pitch >= 256 ? round_up(pitch, 32) : pitch;
 }
 

@@ -127,7 +127,8 @@ class Lowering {
       gemm.strides[term][item_of_batch] = to.stride(term, 0);
       gemm.strides[term][group_of_layer] = channels * to.stride(term, 1);
     }
-    gemm.form = {along_taps_ ? Loads::taps : loads_along_channels(gemm), rank() == 1};
+    gemm.form.loads = along_taps_ ? Loads::taps : loads_along_channels(gemm);
+    gemm.form.has_one_axis = rank() == 1;
     return gemm;
   }
 
@@ -236,7 +237,8 @@ inline ImplicitGemm describe_product(const View<const float>& a, const Destinati
   gemm.axes[0].positions = divisor(rows);
   gemm.axes[0].size = gemm.axes[0].outputs = rows;
   gemm.axes[0].input_stride = short_stride(a.layout(), 1);
-  gemm.form = {loads_along_channels(gemm), true};
+  gemm.form.loads = loads_along_channels(gemm);
+  gemm.form.has_one_axis = true;
   for (int term = 0; term < term_count; ++term) {
     gemm.strides[term][group_of_layer] = to.stride(term, 0);
     gemm.strides[term][0] = to.stride(term, 1);

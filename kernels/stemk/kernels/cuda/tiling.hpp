@@ -62,7 +62,7 @@ inline std::array<double, 11> cost_terms(const GemmSize& size, const Tiling& til
 inline double estimated_microseconds(const GemmSize& size, const Tiling& tiling,
                                      int multiprocessors) {
   // From bench/fit_gpu_costs.py, on an H100.
-  constexpr std::array<double, 11> weights{1.61,    0.833, 0.384,    0.0174,   0.209,  0.00694,
+  constexpr std::array<double, 11> weights{0.7,     0.833, 0.384,    0.0174,   0.209,  0.00694,
                                            0.00162, 0.53,  0.000343, 1.01e-05, 8.5e-07};
   const auto terms = cost_terms(size, tiling, multiprocessors);
   return std::inner_product(terms.begin(), terms.end(), weights.begin(), 0.0);
@@ -80,35 +80,42 @@ inline Tiling best_tiling(const GemmSize& size, int multiprocessors) {
   return best;
 }
 
-inline StoreOrder store_order(const ImplicitGemm& gemm, int columns) {
+inline void choose_store_order(ImplicitGemm& gemm, const Tiling& tiling) {
   const auto stride = [&](int axis) { return magnitude(gemm.strides[output_term][axis]); };
   int nearest = 0;
   while (nearest + 1 < gemm.rank && gemm.axes[nearest].outputs == 1) ++nearest;
   const bool channels_first = stride(nearest) < stride(channel_of_group);
   const int halves = gemm.epilogue.gated ? 2 : 1;
-  const int outputs = columns / halves;
+  const int outputs = tiling.columns / halves;
   const int phases =
       gemm.axes[0].phases.value * gemm.axes[1].phases.value * gemm.axes[2].phases.value;
   // Where channels are contiguous, neighbouring threads must at least fill a sector.
-  const Index channels =
-      std::max(ceil_div(outputs, Index{phases} * strip_length), Index{channels_first ? 1 : 8});
+  const auto channels_for = [&](Index length) {
+    return std::max(ceil_div(outputs, phases * length), Index{channels_first ? 1 : 8});
+  };
+  // Longer strips cost less for each output, if they are fewer and still leave no thread idle.
+  int length = strip_length;
+  while (length < longest_strip && channels_for(2 * length) < channels_for(length) &&
+         channels_for(2 * length) * phases * warpgroup_rows >= tiling.slices * warpgroup_threads)
+    length *= 2;
+  const Index channels = channels_for(length);
   const int strips = counted(std::min<Index>(channels * phases, outputs));
-  StoreOrder order{
-      channels_first ? 1 : columns + 8,
-      channels_first ? warpgroup_rows + 4 : 1,
+  gemm.order = {
       strips,
       divisor(channels_first ? std::gcd(gemm.axes[nearest].phases.value, strips) : strips),
       strips * halves,
       {}};
   for (int term = 0; term < term_count; ++term)
-    order.steps[term] = channels * gemm.strides[term][channel_of_group];
-  return order;
+    gemm.order.steps[term] = channels * gemm.strides[term][channel_of_group];
+  gemm.form.stores_along_rows = channels_first;
+  gemm.form.strip = length;
 }
 
 /// Completes the kernel's arguments.
 inline Grid cut_into_tiles(ImplicitGemm& gemm, Index groups, const Tiling& tiling, int parts) {
   const TileWidth width{tiling.columns};
-  gemm.order = store_order(gemm, tiling.columns);
+  choose_store_order(gemm, tiling);
+  gemm.form.is_sliced = tiling.slices > 1;
   gemm.tile_rows = tiling.warpgroups * warpgroup_rows;
   gemm.tile_columns = tiling.columns;
   const Index column_tiles = ceil_div(gemm.columns, tiling.columns);

@@ -3,6 +3,8 @@
 // them.
 #pragma once
 
+#include <algorithm>
+#include <array>
 #include <bit>
 #include <cmath>
 #include <string>
@@ -16,14 +18,18 @@
 
 /// On the GPU it unrolls a loop, which keeps the arrays that the loop indexes in registers.
 #define STEMK_GPU_UNROLL
+/// And this keeps it from being unrolled.
+#define STEMK_GPU_KEEP_LOOP
 
 namespace stemk::inline STEMK_ABI::cuda {
 
 /// A program of one kernel. Each variant is compiled when it is first wanted.
 struct Kernel {
+  using Variant = std::array<int, 8>;
+
   const char* name;
-  std::string (*source)(int variant);
-  int variant = 0;
+  std::string (*source)(const Variant&);
+  Variant variant{};
 };
 
 /// The shape of a launch.
@@ -33,7 +39,11 @@ struct Grid {
   int cluster = 1;  ///< Blocks that run together, and can read each other's shared memory.
   int shared_bytes = 0;
 
-  static Grid of_threads(Index count) { return {detail::ceil_div(count, 256)}; }
+  /// Few threads get small blocks, which spread over more multiprocessors.
+  static Grid of_threads(Index count) {
+    const int threads = count < (1 << 14) ? 64 : count < (1 << 17) ? 128 : 256;
+    return {detail::ceil_div(count, threads), threads};
+  }
 };
 
 /// Kernels count threads, blocks and coordinates in 32 bits, and only offsets in 64.
@@ -51,6 +61,8 @@ template <class T>
 T kept(T value) {
   return value;
 }
+inline float reciprocal(float value) { return 1 / value; }
+inline void await_earlier_kernels() {}
 
 // clang-format off
 STEMK_ALSO_AS_TEXT(basics_source,
@@ -73,6 +85,15 @@ inline int peel(int& index, const Divisor& base) {
   return whole - index * base.value;
 }
 
+/// Calls `step(i)` for each `i < count`, where `count` is a constant only once all is inlined. A
+/// plain loop to it is unrolled too late to keep the arrays that it indexes in registers.
+template <int most, class Step>
+void unrolled(int count, Step step) {
+  STEMK_GPU_UNROLL for (int i = 0; i < most; ++i) {
+    if (i < count) step(i);
+  }
+}
+
 inline int lesser(int a, int b) { return a < b ? a : b; }
 
 /// Whether `0 <= index < size`.
@@ -92,24 +113,38 @@ inline Divisor divisor(Index value) {
 inline std::string program_preamble() {
   return std::string(R"(
 #define STEMK_GPU_UNROLL _Pragma("unroll")
+#define STEMK_GPU_KEEP_LOOP _Pragma("unroll 1")
+
+// A load that misses the second cache level also fetches its neighbours, which are wanted next.
+#if __CUDA_ARCH__ >= 800
+#define STEMK_GPU_FETCH ".L2::256B"
+#else
+#define STEMK_GPU_FETCH ""
+#endif
 
 // Given a plain condition, the compiler works out each address from scratch behind it.
 inline float load_if(bool wanted, const float* from) {
   float value = 0;
-  asm volatile("{ .reg .pred p; setp.ne.b32 p, %2, 0; @p ld.global.f32 %0, [%1]; }"
+  asm volatile("{ .reg .pred p; setp.ne.b32 p, %2, 0; @p ld.global" STEMK_GPU_FETCH ".f32 %0, [%1]; }"
                : "+f"(value) : "l"(from), "r"(int{wanted}));
   return value;
 }
 
 inline void load_quad_if(bool wanted, const float* from, float* to) {
   to[0] = to[1] = to[2] = to[3] = 0;
-  asm volatile("{ .reg .pred p; setp.ne.b32 p, %5, 0; @p ld.global.v4.f32 {%0, %1, %2, %3}, [%4]; }"
+  asm volatile("{ .reg .pred p; setp.ne.b32 p, %5, 0; @p ld.global" STEMK_GPU_FETCH ".v4.f32 {%0, %1, %2, %3}, [%4]; }"
                : "+f"(to[0]), "+f"(to[1]), "+f"(to[2]), "+f"(to[3]) : "l"(from), "r"(int{wanted}));
 }
 
 inline void store_if(bool wanted, float* to, float value) {
   asm volatile("{ .reg .pred p; setp.ne.b32 p, %2, 0; @p st.global.f32 [%0], %1; }"
                :: "l"(to), "f"(value), "r"(int{wanted}));
+}
+
+// Within one ulp. A division would branch.
+inline float reciprocal(float value) {
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(value));
+  return value;
 }
 
 // The value, which the compiler must now keep in a register and not compute again at each use.
@@ -135,15 +170,17 @@ inline void admit_next_kernel() {
 )") + basics_source();
 }
 
-/// A program whose kernel calls `run_thread(arguments, thread)` on each thread of the grid.
+/// A program whose kernel makes the `call` on each `thread` of the grid, with its `arguments`. The
+/// function that it calls must await the earlier kernels.
 inline std::string per_thread_program(const std::string& source, const std::string& name,
-                                      const std::string& arguments) {
+                                      const std::string& type,
+                                      const std::string& call = "run_thread(arguments, thread)") {
   return program_preamble() + source + "extern \"C\" __global__ __launch_bounds__(256) void " +
-         name + "(const __grid_constant__ " + arguments + R"( arguments) {
-  await_earlier_kernels();
+         name + "(const __grid_constant__ " + type + R"( arguments) {
   admit_next_kernel();
-  run_thread(arguments, blockIdx.x * blockDim.x + threadIdx.x);
-})";
+  const int thread = blockIdx.x * blockDim.x + threadIdx.x;
+  )" + call +
+         ";}";
 }
 
 }

@@ -28,23 +28,38 @@ struct Epilogue {
 enum { strip_length = 8 };
 
 /// Evenly spaced outputs that a thread finishes together, so that their loads are in flight together.
-template <class Int>
+template <class Int, int capacity = strip_length>
 struct Strip {
   Int room;  // Outputs this far from the first, or further, do not exist.
   Int pitch;
-  float values[strip_length] = {};
-  float gates[strip_length] = {};
+  int length = capacity;  // A constant, once the kernel is compiled.
+  float values[capacity] = {};
+  float gates[capacity] = {};
 
   bool has(int i) const { return i * pitch < room; }
 };
 
-inline float logistic(float x) { return 1 / (1 + expf(-x)); }
+/// Where a strip lies in one tensor.
+struct Line {
+  long long first;
+  long long step;
+};
+
+template <class Int, int capacity>
+void load_line(const Strip<Int, capacity>& strip, const float* from, long long step, float (&values)[capacity]) {
+  unrolled<capacity>(strip.length, [&](int i) {
+    values[i] = load_if(strip.has(i), from);
+    from = kept(from + step);
+  });
+}
+
+inline float logistic(float x) { return reciprocal(1 + expf(-x)); }
 
 /// `x * factor`, where a factor of 0 wins over an infinite `x`.
 inline float faded(float x, float factor) { return factor == 0 ? 0 : x * factor; }
 
-template <class Int>
-void activate(const Epilogue& e, Strip<Int>& strip) {
+template <class Int, int capacity>
+void activate(const Epilogue& e, Strip<Int, capacity>& strip) {
   const auto map = [&](auto function) {
     STEMK_GPU_UNROLL for (float& value : strip.values) value = function(value);
   };
@@ -62,16 +77,17 @@ void activate(const Epilogue& e, Strip<Int>& strip) {
     case Function::sigmoid: map([](float x) { return logistic(x); }); break;
   }
   if (!e.gated) return;
-  STEMK_GPU_UNROLL for (int i = 0; i < strip_length; ++i) strip.values[i] *= logistic(strip.gates[i]);
+  STEMK_GPU_UNROLL for (int i = 0; i < capacity; ++i) strip.values[i] *= logistic(strip.gates[i]);
 }
 
-/// `address_of(term, i)` is where output `i` of the strip lies in that term.
-template <class Int, class AddressOf>
-void finish(const Epilogue& e, Strip<Int>& strip, AddressOf address_of) {
-  const auto combine = [&](float (&values)[strip_length], Term term, long long shift, auto with) {
-    float loaded[strip_length];
-    STEMK_GPU_UNROLL for (int i = 0; i < strip_length; ++i) loaded[i] = load_if(strip.has(i), address_of(term, i) + shift);
-    STEMK_GPU_UNROLL for (int i = 0; i < strip_length; ++i) values[i] = with(values[i], loaded[i]);
+/// `line_in(term)` is called only for the terms that are present.
+template <class Int, int capacity, class LineIn>
+void finish(const Epilogue& e, Strip<Int, capacity>& strip, LineIn line_in) {
+  const auto combine = [&](float (&values)[capacity], Term term, long long shift, auto with) {
+    const Line line = line_in(term);
+    float loaded[capacity] = {};
+    load_line(strip, e.terms[term] + (line.first + shift), line.step, loaded);
+    STEMK_GPU_UNROLL for (int i = 0; i < capacity; ++i) values[i] = with(values[i], loaded[i]);
   };
   const auto add = [&](Term term) {
     if (e.terms[term] == nullptr) return;
@@ -87,7 +103,12 @@ void finish(const Epilogue& e, Strip<Int>& strip, AddressOf address_of) {
   }
   if (e.terms[scale_term] != nullptr) combine(strip.values, scale_term, 0, [](float a, float b) { return a * b; });
   if (e.terms[residual_term] != nullptr) combine(strip.values, residual_term, 0, [&](float a, float b) { return a + e.beta * b; });
-  STEMK_GPU_UNROLL for (int i = 0; i < strip_length; ++i) store_if(strip.has(i), address_of(output_term, i), strip.values[i]);
+  const Line line = line_in(output_term);
+  float* to = e.terms[output_term] + line.first;
+  unrolled<capacity>(strip.length, [&](int i) {
+    store_if(strip.has(i), to, strip.values[i]);
+    to = kept(to + line.step);
+  });
 }
 
 )

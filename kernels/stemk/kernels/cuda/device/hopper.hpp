@@ -46,12 +46,32 @@ inline void start_copy(unsigned to, const void* from, int bytes, Barrier done) {
                ::"r"(to), "l"(from), "r"(bytes), "r"(done.address) : "memory");
 }
 
-inline void synchronize_cluster() {
-  asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
+// It orders no memory. The usual barrier does, and so waits for every store to the output.
+inline void meet_cluster() {
+  asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
 }
 
-inline const float* in_block_of_cluster(const float* local, int block) {
-  return static_cast<const float*>(__cluster_map_shared_rank(local, block));
+// After it, each block can read what the others have written to their shared memory.
+inline void synchronize_cluster() {
+#if __CUDACC_VER_MAJOR__ >= 13
+  asm volatile("fence.release.sync_restrict::shared::cta.cluster;" ::: "memory");
+#else
+  asm volatile("fence.acq_rel.cluster;" ::: "memory");
+#endif
+  meet_cluster();
+}
+
+inline unsigned in_block_of_cluster(const float* local, int block) {
+  unsigned address;
+  asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(address) : "r"(static_cast<unsigned>(__cvta_generic_to_shared(local))), "r"(block));
+  return address;
+}
+
+inline float load_from_cluster_if(bool wanted, unsigned address) {
+  float value = 0;
+  asm volatile("{ .reg .pred p; setp.ne.b32 p, %2, 0; @p ld.shared::cluster.f32 %0, [%1]; }"
+               : "+f"(value) : "r"(address), "r"(int{wanted}) : "memory");
+  return value;
 }
 
 using Sums = float[tile_columns / 2];
@@ -133,13 +153,13 @@ struct WeightRing {
   }
 
   void start(const ImplicitGemm& p, const Tile& tile) const {
-    _Pragma("unroll 1") for (int stage = 0; stage < p.stages; ++stage) {
+    STEMK_GPU_KEEP_LOOP for (int stage = 0; stage < p.stages; ++stage) {
       filled(stage).start(1);
       emptied(stage).start(blockDim.x / 32);
     }
     asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
     if (!p.constant_weights) await_earlier_kernels();
-    _Pragma("unroll 1") for (int chunk = 0; chunk < lesser(p.stages, tile.chunks); ++chunk) fill(chunk, chunk);
+    STEMK_GPU_KEEP_LOOP for (int chunk = 0; chunk < lesser(p.stages, tile.chunks); ++chunk) fill(chunk, chunk);
   }
 };
 
@@ -148,14 +168,7 @@ inline int first_row_of_thread() { return threadIdx.x / 32 * 16 + threadIdx.x % 
 
 // The inputs of one thread for one chunk.
 struct Inputs {
-  Window windows[2];
-  int run_of_chunk = kept(static_cast<int>(threadIdx.x % runs_per_chunk));
   float values[2][run_length];
-
-  void load(const ImplicitGemm& p, int chunk) {
-    const Run run = run_of(p, form, chunk * runs_per_chunk + run_of_chunk);
-    STEMK_GPU_UNROLL for (int row = 0; row < 2; ++row) load_run(p, form, windows[row], run, values[row]);
-  }
 
   void split(Words& heads, Words& tails) const {
     STEMK_GPU_UNROLL for (int row = 0; row < 2; ++row) {
@@ -168,15 +181,33 @@ struct Inputs {
   }
 };
 
-inline void add_products(const ImplicitGemm& p, const Tile& tile, const WeightRing& ring, Inputs& inputs, Sums& sums) {
+// Loads a thread's inputs, chunk after chunk.
+struct Reader {
+  Window windows[2];
+  int run;
+
+  Reader(const ImplicitGemm& p, const Tile& tile)
+      : windows{window_of(p, form, tile.group, tile.row + first_row_of_thread()),
+                window_of(p, form, tile.group, tile.row + first_row_of_thread() + 8)},
+        run(kept<int>(tile.first_chunk * runs_per_chunk + threadIdx.x % runs_per_chunk)) {}
+
+  void load_next(const ImplicitGemm& p, Inputs& inputs) {
+    const Run next = run_of(p, form, run);
+    STEMK_GPU_UNROLL for (int row = 0; row < 2; ++row) load_run(p, form, windows[row], next, inputs.values[row]);
+    run += runs_per_chunk;
+  }
+};
+
+inline void add_products(const ImplicitGemm& p, int chunks, const WeightRing& ring, Reader& reader,
+                         Inputs& inputs, Sums& sums) {
   Sums partial;
   Cursor reading;
   Cursor filling;
-  for (int chunk = 0; chunk < tile.chunks; ++chunk) {
+  for (int chunk = 0; chunk < chunks; ++chunk) {
     Words heads;
     Words tails;
     inputs.split(heads, tails);
-    if (chunk + 1 < tile.chunks) inputs.load(p, tile.first_chunk + chunk + 1);
+    if (chunk + 1 < chunks) reader.load_next(p, inputs);
 
     ring.filled(reading.stage).wait(reading.parity);
     // The small terms come first, while the sums are too small to lose anything.
@@ -185,7 +216,7 @@ inline void add_products(const ImplicitGemm& p, const Tile& tile, const WeightRi
     commit_products();
 
     // Meanwhile, the stage of the chunk before gets its next weights.
-    if (ring.is_filler && chunk > 0 && chunk - 1 + p.stages < tile.chunks) {
+    if (ring.is_filler && chunk > 0 && chunk - 1 + p.stages < chunks) {
       if (is_elected()) {
         ring.emptied(filling.stage).wait(filling.parity);
         ring.fill(filling.stage, chunk - 1 + p.stages);
@@ -201,16 +232,12 @@ inline void add_products(const ImplicitGemm& p, const Tile& tile, const WeightRi
   }
 }
 
-inline void spread_out(const ImplicitGemm& p, const Sums& sums, const Place* columns, bool adds_bias, float* cells) {
-  const int first_column = threadIdx.x % 4 * 2;
-  cells += first_row_of_thread() % warpgroup_rows * p.order.row_pitch + first_column * p.order.column_pitch;
-  STEMK_GPU_UNROLL for (int i = 0; i < tile_columns / 4; ++i) {
-    const int column = i / 2 * 8 + i % 2;
-    const float bias = adds_bias ? columns[first_column + column].bias : 0;
-    float* cell = cells + column * p.order.column_pitch;
-    cell[0] = sums[i / 2 * 4 + i % 2] + bias;
-    cell[8 * p.order.row_pitch] = sums[i / 2 * 4 + i % 2 + 2] + bias;
-  }
+inline int first_column_of_thread() { return threadIdx.x % 4 * 2; }
+
+// Calls `visit(sum, row, column)` for each of a thread's sums, counting from its first.
+template <class Visit>
+void for_each_sum(Sums& sums, Visit visit) {
+  STEMK_GPU_UNROLL for (int i = 0; i < tile_columns / 2; ++i) visit(sums[i], i / 2 % 2 * 8, i / 4 * 8 + i % 2);
 }
 
 extern "C" __global__ __launch_bounds__(most_threads, least_blocks)
@@ -225,41 +252,44 @@ void implicit_gemm(const __grid_constant__ ImplicitGemm p) {
   const WeightRing ring{p, tile, shared, rows + p.tile_rows};
   if (ring.is_filler && is_elected()) ring.start(p, tile);
   __syncwarp();
-  Inputs inputs;
-  STEMK_GPU_UNROLL for (int row = 0; row < 2; ++row)
-    inputs.windows[row] = window_of(p, form, tile.group, tile.row + first_row_of_thread() + 8 * row);
+  Reader reader{p, tile};
   await_earlier_kernels();
-  inputs.load(p, tile.first_chunk);
-  for (int i = threadIdx.x; i < tile_columns + p.tile_rows; i += blockDim.x) {
-    columns[i] = i < tile_columns ? place_of_column(p, tile.group, tile.column + i)
-                                  : place_of_row(p, tile.row + i - tile_columns);
-  }
+  Inputs inputs;
+  reader.load_next(p, inputs);
+  // From the last thread down, since the first warp has had the ring to start.
+  const int column = blockDim.x - 1 - threadIdx.x;
+  if (column < tile_columns) place_column(p, form, tile, tile.column + column, columns[column]);
+  if (threadIdx.x < p.tile_rows) place_row(p, form, tile.row + threadIdx.x, rows[threadIdx.x]);
   __syncthreads();
 
-  Sums sums = {};
-  add_products(p, tile, ring, inputs, sums);
+  Sums sums;
+  const Place* own_columns = columns + first_column_of_thread();
+  for_each_sum(sums, [&](float& sum, int, int column) { sum = own_columns[column].bias; });
+  add_products(p, kept(tile.chunks), ring, reader, inputs, sums);
   admit_next_kernel();
 
   const int warpgroup = threadIdx.x / warpgroup_threads;
   float* cells = shared + warpgroup * cell_count;
-  const bool is_sliced = p.slices.value > 1;
   __syncthreads();
-  spread_out(p, sums, columns, tile.slice == 0, cells);
-  if (is_sliced) synchronize_cluster(); else __syncthreads();
-  store_tile(p, tile, tile.row + warpgroup * warpgroup_rows, threadIdx.x % warpgroup_threads,
-             rows + warpgroup * warpgroup_rows, columns,
-             [&](float (&values)[strip_length], const Strip<int>& strip, int first, int step) {
-    if (!is_sliced) {
-      STEMK_GPU_UNROLL for (int i = 0; i < strip_length; ++i) values[i] = strip.has(i) ? cells[first + i * step] : 0;
-      return;
-    }
-    _Pragma("unroll 2") for (int slice = 0; slice < p.slices.value; ++slice) {
-      const float* from = in_block_of_cluster(cells + first, slice);
-      STEMK_GPU_UNROLL for (int i = 0; i < strip_length; ++i) values[i] += strip.has(i) ? from[i * step] : 0;
+  float* own_cells = cells + cell_of(form, tile_columns, first_row_of_thread() % warpgroup_rows, first_column_of_thread());
+  for_each_sum(sums, [&](float sum, int row, int column) { own_cells[cell_of(form, tile_columns, row, column)] = sum; });
+  if (form.is_sliced) synchronize_cluster(); else __syncthreads();
+
+  store_tile<form.strip>(p, form, tile, tile.row + warpgroup * warpgroup_rows, threadIdx.x % warpgroup_threads,
+                         rows + warpgroup * warpgroup_rows, columns,
+                         [&](float (&values)[form.strip], const auto& strip, int first, int step) {
+    if constexpr (form.is_sliced) {
+      _Pragma("unroll 2") for (int slice = 0; slice < p.slices.value; ++slice) {
+        const unsigned from = in_block_of_cluster(cells + first, slice);
+        STEMK_GPU_UNROLL for (int i = 0; i < form.strip; ++i) values[i] += load_from_cluster_if(strip.has(i), from + 4 * i * step);
+      }
+    } else {
+      const float* from = cells + first;
+      STEMK_GPU_UNROLL for (int i = 0; i < form.strip; ++i) values[i] = strip.has(i) ? from[i * step] : 0;
     }
   });
   // No block may end while another reads its memory.
-  if (is_sliced) synchronize_cluster();
+  if (form.is_sliced) meet_cluster();
 }
 )";
 }
@@ -284,13 +314,14 @@ struct HopperVariant {
   Form form;
 
   [[nodiscard]] constexpr Kernel kernel() const {
-    const auto source_of = [](int code) {
-      return HopperVariant{
-          code >> 5, code >> 3 & 3, {static_cast<Loads>(code & 3), (code & 4) != 0}}
-          .source();
+    const auto source_of = [](const Kernel::Variant& v) {
+      const Form decoded{static_cast<Loads>(v[2]), v[3] != 0, v[4] != 0, v[5] != 0, v[6]};
+      return HopperVariant{v[0], v[1], decoded}.source();
     };
-    return {"implicit_gemm", source_of,
-            columns << 5 | parts << 3 | (form.has_one_axis ? 4 : 0) | static_cast<int>(form.loads)};
+    return {"implicit_gemm",
+            source_of,
+            {columns, parts, static_cast<int>(form.loads), int{form.has_one_axis},
+             int{form.stores_along_rows}, int{form.is_sliced}, form.strip}};
   }
 
   [[nodiscard]] std::string source() const {
@@ -313,7 +344,8 @@ struct HopperVariant {
                   ", least_blocks = ", width.resident_warpgroups() / width.most_warpgroups(), ";",
                   program_preamble(), epilogue_source(), rounding_source(), split_source(),
                   implicit_gemm_source(), "constexpr Form form{Loads(",
-                  static_cast<int>(form.loads), "), ", form.has_one_axis ? "true" : "false", "};",
+                  static_cast<int>(form.loads), "), ", int{form.has_one_axis}, ", ",
+                  int{form.stores_along_rows}, ", ", int{form.is_sliced}, ", ", form.strip, "};",
                   hopper_instructions(), hopper_source());
   }
 };

@@ -37,8 +37,6 @@ struct WindowAxis {
 /// How a warpgroup walks over its tile of sums, so that neighbouring threads store to neighbours. A
 /// strip stays in one row and one phase, and goes through the channels.
 struct StoreOrder {
-  int row_pitch;     // Of the tile in shared memory.
-  int column_pitch;
   int strips;        // In a row.
   Divisor adjacent;  // Threads on consecutive strips. Those after them take the next row.
   int pitch;         // Columns between the outputs of a strip,
@@ -53,16 +51,28 @@ enum class Loads {
   taps,           // Along the taps of the innermost axis.
 };
 
-/// What the main loop is compiled for.
+enum { longest_strip = 2 * strip_length };
+
+/// What the kernel is compiled for, apart from its tile's width.
 struct Form {
   Loads loads;
   bool has_one_axis;
+  bool stores_along_rows;  // As for channels-first outputs.
+  bool is_sliced;
+  int strip;               // Its length.
+
+  constexpr int axes() const { return has_one_axis ? 1 : 3; }
 };
+
+/// Where a sum lies in a warpgroup's tile in shared memory, which is padded against bank conflicts.
+constexpr int cell_of(Form form, int tile_columns, int row, int column) {
+  return form.stores_along_rows ? column * (warpgroup_rows + 4) + row : row * (tile_columns + 8) + column;
+}
 
 struct ImplicitGemm {
   const float* input;
   const float* weights;  // As `Pack` writes them.
-  const float* bias;     // It is added before the epilogue, whose own bias is null.
+  const float* bias;     // Dense. It is added before the epilogue, whose own bias is null.
   Epilogue epilogue;
   int rank;
   int rows;
@@ -122,7 +132,7 @@ inline Window window_of(const ImplicitGemm& p, Form form, int group, int row) {
   row = lesser(row, p.rows - 1);
   Window window{};
   long long offset = group * p.group_stride;
-  STEMK_GPU_UNROLL for (int axis = 0; axis < (form.has_one_axis ? 1 : 3); ++axis) {
+  STEMK_GPU_UNROLL for (int axis = 0; axis < form.axes(); ++axis) {
     const WindowAxis& a = p.axes[axis];
     window.coordinates[axis] = kept(peel(row, a.positions) * a.stride + a.start);
     offset += 1LL * window.coordinates[axis] * a.input_stride;
@@ -142,7 +152,7 @@ struct Run {
 inline Run run_of(const ImplicitGemm& p, Form form, int index) {
   const bool along_taps = form.loads == Loads::taps;
   Run run{};
-  STEMK_GPU_UNROLL for (int axis = 0; axis < (form.has_one_axis ? 1 : 3); ++axis) {
+  STEMK_GPU_UNROLL for (int axis = 0; axis < form.axes(); ++axis) {
     const WindowAxis& a = p.axes[axis];
     run.coordinates[axis] = peel(index, a.runs) * (axis == 0 && along_taps ? run_length : a.dilation);
     run.offset += 1LL * run.coordinates[axis] * a.input_stride;
@@ -158,7 +168,7 @@ inline Run run_of(const ImplicitGemm& p, Form form, int index) {
 inline void load_run(const ImplicitGemm& p, Form form, const Window& window, const Run& run, float (&values)[run_length]) {
   int first = 0;
   int end = run.length;
-  STEMK_GPU_UNROLL for (int axis = 0; axis < (form.has_one_axis ? 1 : 3); ++axis) {
+  STEMK_GPU_UNROLL for (int axis = 0; axis < form.axes(); ++axis) {
     const int at = window.coordinates[axis] + run.coordinates[axis];
     if (axis == 0 && form.loads == Loads::taps) {
       first = -at;
@@ -185,48 +195,44 @@ struct Place {
   float bias;
 };
 
-inline void move_along(const ImplicitGemm& p, int axis, int steps, Place& place) {
-  STEMK_GPU_UNROLL for (int term = 0; term < term_count; ++term) place.offsets[term] += steps * p.strides[term][axis];
-}
-
-inline Place place_of_row(const ImplicitGemm& p, int row) {
-  Place place{};
-  STEMK_GPU_UNROLL for (int axis = 0; axis < 3; ++axis) {
-    if (axis == p.rank) break;
-    const WindowAxis& a = p.axes[axis];
-    place.coordinates[axis] = peel(row, a.positions) * a.phases.value - a.crop;
-    move_along(p, axis, place.coordinates[axis], place);
+/// Works out the offsets from the coordinates, and from steps along two further axes.
+inline void locate(const ImplicitGemm& p, Form form, GemmAxis further, int steps, int group, Place& place) {
+  STEMK_GPU_UNROLL for (int term = addend_term; term < term_count; ++term) {
+    if (p.epilogue.terms[term] == nullptr) continue;
+    const long long* strides = p.strides[term];
+    long long offset = steps * strides[further] + group * strides[group_of_layer];
+    STEMK_GPU_UNROLL for (int axis = 0; axis < form.axes(); ++axis) offset += place.coordinates[axis] * strides[axis];
+    place.offsets[term] = offset;
   }
-  move_along(p, item_of_batch, row, place);
-  return place;
 }
 
-inline Place place_of_column(const ImplicitGemm& p, int group, int column) {
-  Place place{};
-  if (column >= p.columns) return place;
-  const bool is_gate = p.epilogue.gated && column % 2 == 1;
+inline void place_row(const ImplicitGemm& p, Form form, int row, Place& place) {
+  STEMK_GPU_UNROLL for (int axis = 0; axis < form.axes(); ++axis)
+    place.coordinates[axis] = peel(row, p.axes[axis].positions) * p.axes[axis].phases.value - p.axes[axis].crop;
+  locate(p, form, item_of_batch, row, 0, place);
+}
+
+inline void place_column(const ImplicitGemm& p, Form form, const Tile& tile, int column, Place& place) {
+  const int group = tile.group;
+  const bool has_bias = p.bias != nullptr && column < p.columns && tile.slice == 0;
+  const long long to_gate = column % 2 * p.epilogue.gate_offsets[bias_term];
   if (p.epilogue.gated) column /= 2;
-  STEMK_GPU_UNROLL for (int axis = 0; axis < 3; ++axis) {
-    if (axis == p.rank) break;
-    place.coordinates[axis] = peel(column, p.axes[axis].phases);
-    move_along(p, axis, place.coordinates[axis], place);
-  }
-  move_along(p, channel_of_group, column, place);
-  move_along(p, group_of_layer, group, place);
-  if (p.bias != nullptr) place.bias = p.bias[place.offsets[bias_term] + (is_gate ? p.epilogue.gate_offsets[bias_term] : 0)];
-  return place;
+  STEMK_GPU_UNROLL for (int axis = 0; axis < form.axes(); ++axis) place.coordinates[axis] = peel(column, p.axes[axis].phases);
+  const float bias = load_if(has_bias, p.bias + (group * p.strides[bias_term][group_of_layer] + column + to_gate));
+  locate(p, form, channel_of_group, column, group, place);
+  place.bias = bias;
 }
 
-inline bool is_cropped(const ImplicitGemm& p, const Place& a, const Place& b) {
+inline bool is_cropped(const ImplicitGemm& p, Form form, const Place& a, const Place& b) {
   bool inside = true;
-  STEMK_GPU_UNROLL for (int axis = 0; axis < 3; ++axis) inside &= is_within(a.coordinates[axis] + b.coordinates[axis], p.axes[axis].outputs);
+  STEMK_GPU_UNROLL for (int axis = 0; axis < form.axes(); ++axis) inside &= is_within(a.coordinates[axis] + b.coordinates[axis], p.axes[axis].outputs);
   return !inside;
 }
 
 /// Finishes one thread's share of the 64 rows from `first_row`. The blocks of a cluster share the
 /// work. `get_sums(values, strip, cell, step)` reads those cells, summed over the slices.
-template <class GetSums>
-void store_tile(const ImplicitGemm& p, const Tile& tile, int first_row, int thread, const Place* rows,
+template <int capacity, class GetSums>
+void store_tile(const ImplicitGemm& p, Form form, const Tile& tile, int first_row, int thread, const Place* rows,
                 const Place* columns, GetSums get_sums) {
   const StoreOrder& order = p.order;
   const int width = lesser(p.columns - tile.column, p.tile_columns);
@@ -234,15 +240,15 @@ void store_tile(const ImplicitGemm& p, const Tile& tile, int first_row, int thre
     int rest = item;
     const int adjacent = peel(rest, order.adjacent);
     const int row = rest & (warpgroup_rows - 1);
-    const int column = (rest / warpgroup_rows * order.adjacent.value + adjacent) << (p.epilogue.gated ? 1 : 0);
+    const int column = ((rest >> 6) * order.adjacent.value + adjacent) << (p.epilogue.gated ? 1 : 0);
     if (column >= width || first_row + row >= p.rows) continue;
-    if (p.crops && is_cropped(p, rows[row], columns[column])) continue;
-    Strip<int> strip{width - column, order.pitch};
-    const int cell = row * order.row_pitch + column * order.column_pitch;
-    get_sums(strip.values, strip, cell, order.pitch * order.column_pitch);
-    if (p.epilogue.gated) get_sums(strip.gates, strip, cell + order.column_pitch, order.pitch * order.column_pitch);
-    finish(p.epilogue, strip, [&](Term term, int i) {
-      return p.epilogue.terms[term] + (rows[row].offsets[term] + columns[column].offsets[term]) + i * order.steps[term];
+    if (p.crops && is_cropped(p, form, rows[row], columns[column])) continue;
+    Strip<int, capacity> strip{width - column, order.pitch, form.strip};
+    const int step = cell_of(form, 0, 0, order.pitch);
+    get_sums(strip.values, strip, cell_of(form, p.tile_columns, row, column), step);
+    if (p.epilogue.gated) get_sums(strip.gates, strip, cell_of(form, p.tile_columns, row, column + 1), step);
+    finish(p.epilogue, strip, [&](Term term) {
+      return Line{rows[row].offsets[term] + columns[column].offsets[term], order.steps[term]};
     });
   }
 }

@@ -40,19 +40,17 @@ inline void run_thread(const Pass& pass, int thread) {
     STEMK_GPU_UNROLL for (int term = 0; term < term_count; ++term) offsets[term] += digit * a.strides[term];
   }
   Strip<long long> strip{room, pass.strip.advance};
-  const auto load = [&](float (&values)[strip_length], const float* first) {
-    STEMK_GPU_UNROLL for (int i = 0; i < strip_length; ++i) values[i] = load_if(strip.has(i), first + i * pass.strip.input_stride);
-  };
-  load(strip.values, pass.input + input);
-  if (pass.epilogue.gated) load(strip.gates, pass.input + input + pass.gate_offset);
-  finish(pass.epilogue, strip, [&](Term term, int i) { return pass.epilogue.terms[term] + offsets[term] + i * pass.strip.strides[term]; });
+  await_earlier_kernels();
+  load_line(strip, pass.input + input, pass.strip.input_stride, strip.values);
+  if (pass.epilogue.gated) load_line(strip, pass.input + input + pass.gate_offset, pass.strip.input_stride, strip.gates);
+  finish(pass.epilogue, strip, [&](Term term) { return Line{offsets[term], pass.strip.strides[term]}; });
 }
 
 )
 // clang-format on
 
 constexpr Kernel pass_kernel() {
-  return {"pass", [](int /*variant*/) {
+  return {"pass", [](const Kernel::Variant& /*none*/) {
             return per_thread_program(std::string(epilogue_source()) + pass_source(), "pass",
                                       "Pass");
           }};

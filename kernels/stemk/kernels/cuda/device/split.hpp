@@ -49,6 +49,7 @@ inline void run_thread(const Pack& p, int thread) {
   const long long to = (2LL * index * p.padded_columns.value + column) * chunk_depth;
   const int chunk = peel(index, p.chunks);
   const long long from = index * p.group_stride + column * p.column_stride;
+  await_earlier_kernels();
   float weights[runs_per_chunk];
   STEMK_GPU_UNROLL for (int run = 0; run < runs_per_chunk; ++run) {
     const int k = chunk * chunk_depth + run * run_length + i;
@@ -84,7 +85,7 @@ inline unsigned bf16_pair(float low, float high) {
 }
 
 constexpr Kernel pack_kernel() {
-  return {"pack", [](int /*variant*/) {
+  return {"pack", [](const Kernel::Variant& /*none*/) {
             return per_thread_program(std::string(rounding_source()) + split_source(), "pack",
                                       "Pack");
           }};
