@@ -161,7 +161,7 @@ class Gemm {
     if (in_integers_)
       depth_ = even_piece(piece_depth_, Quantiser::longest_block, isa_.int16.granule());
     depth_ = std::min(depth_, k_);
-    panel_ = in_integers_ ? isa_.int16.panel() : pack_b_ ? isa_.panel_for(n_) : isa_.panel;
+    panel_ = in_integers_ ? isa_.int16.panel() : pack_b_ ? isa_.panel_for(n_, m_) : isa_.panel;
     const Index most_lanes = streams_b ? cache / 64
                                        : cache /
                                              (fetch_b_       ? 4

@@ -125,7 +125,7 @@ inline std::array<double, 10> cost_terms(const DirectSize& size, const Division&
 }
 
 inline double estimated_microseconds(const DirectSize& size, const Division& division) {
-  // From bench/fit_gpu_costs.py, on an H200.
+  // Fitted to timings on an H200. bench/fit_gpu_costs.py fits them again.
   constexpr std::array<double, 10> weights{0.855,    0.214,    0.00258, 0.0005, 0.00362,
                                            4.94e-06, 4.98e-07, 8e-10,   4e-09,  6.07e-07};
   const auto terms = cost_terms(size, division);
@@ -144,7 +144,7 @@ inline Division best_division(const DirectSize& size) {
   return best;
 }
 
-/// It is `best_division`, but in tests and benchmarks.
+/// `best_division`, unless a test or a benchmark chooses for itself.
 using Divider = std::function<Division(const DirectSize&)>;
 
 }

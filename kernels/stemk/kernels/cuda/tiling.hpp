@@ -61,7 +61,7 @@ inline std::array<double, 11> cost_terms(const GemmSize& size, const Tiling& til
 
 inline double estimated_microseconds(const GemmSize& size, const Tiling& tiling,
                                      int multiprocessors) {
-  // From bench/fit_gpu_costs.py, on an H100.
+  // From bench/fit_gpu_costs.py on an H100, but for the constant, which is from an H200.
   constexpr std::array<double, 11> weights{0.7,     0.833, 0.384,    0.0174,   0.209,  0.00694,
                                            0.00162, 0.53,  0.000343, 1.01e-05, 8.5e-07};
   const auto terms = cost_terms(size, tiling, multiprocessors);

@@ -29,8 +29,8 @@ class Depthwise final : public Method {
     const bool has_kernel =
         x.kernel % 2 == 1 && x.kernel > 1 && x.kernel <= machine.isa.largest_side;
     if (!is_square || !can_move || !has_kernel) return 0;
-    // A square takes one vector of each cache line on its way along a row. Positions that share a
-    // few cache sets are gone before its next pass, which 3 by 3 taps are too few to hide.
+    // A square passes along a row once for each vector of a cache line. If the positions fall in
+    // a few cache sets, each pass misses, and 3 by 3 taps are too little work to hide that.
     const LayerProblem& problem = geometry.problem;
     const bool is_far = problem.input.elements() > 2 * machine.caches.second;
     const bool is_crowded = lanes == Lanes::Channels && problem.channels_last &&

@@ -78,8 +78,8 @@ inline Tiling tile_positions(const Geometry& geometry, const Machine& machine, i
   rules.joins_lines = !rules.unfolds && joins_lines(geometry, isa);
   const Index least_block =
       std::min<Index>(problem.out_per_group(), ceil_div(isa.rows, geometry.phase_count));
-  // Threads share out the rows of the larger side. Those that write parts of the same rows
-  // prefetch each other's cache lines.
+  // Threads that write parts of the same rows prefetch each other's cache lines. So where the
+  // output is the larger side, they share out its channels and not its positions.
   const bool by_filters =
       problem.out_channels >= std::max(problem.in_channels(), 4 * isa.rows * threads);
   const Index share = threads > 1 && problem.groups == 1 && !by_filters
@@ -122,9 +122,10 @@ inline Tiling tile_channels(Format format, const Geometry& geometry, const Machi
   const Index phases = geometry.phase_count;
   rules.format = format;
   Index steps = geometry.reduction();
-  Index panel = is_half(format)
-                    ? isa.panel
-                    : std::max(isa.panel, isa.panel_for(problem.out_per_group() * phases));
+  Index panel = isa.panel;
+  if (format == Format::Fp32)
+    panel =
+        std::max(panel, isa.panel_for(problem.out_per_group() * phases, volume(geometry.planned)));
   if (is_integer(format)) {
     steps /= isa.quantiser(format).kind.values;
     panel = isa.quantiser(format).panel();

@@ -37,7 +37,7 @@ class DirectWeights {
     const WeightReader weights{geometry, constants};
     sets_ = phase_sets(geometry, weights, geometry.problem.groups == 1);
     const Index widest = cut_into_parts(tiling, geometry.problem.out_per_group());
-    panel_ = panel_for(widest, tiling.lanes, isa);
+    panel_ = panel_for(widest, tiling, isa);
     step_size_ = format_ == Format::Fp32Pairs ? 2 * panel_ : is_half(format_) ? panel_ / 2 : panel_;
     lay_out(tiling.lanes, isa);
     for (std::size_t block = 0; block < tiling.blocks.size(); ++block) {
@@ -93,12 +93,12 @@ class DirectWeights {
     return widest;
   }
 
-  [[nodiscard]] Index panel_for(Index filters, Lanes lanes, const Isa& isa) const {
-    if (lanes == Lanes::Positions)
+  [[nodiscard]] Index panel_for(Index filters, const Tiling& tiling, const Isa& isa) const {
+    if (tiling.lanes == Lanes::Positions)
       return filters % isa.rows == 0 || filters > most_tile_rows ? isa.rows : filters;
     if (format_ == Format::Fp32Pairs) return std::min(isa.width, round_up(filters, isa.width / 2));
     if (is_integer(format_)) return isa.quantiser(format_).panel();
-    return is_half(format_) ? isa.panel : isa.panel_for(filters);
+    return is_half(format_) ? isa.panel : isa.panel_for(filters, volume(tiling.tile));
   }
 
   void lay_out(Lanes lanes, const Isa& isa) {

@@ -177,10 +177,12 @@ struct Isa {
   }
 
   /// The lanes in a panel of so many packed filters. It has three vectors where the usual size
-  /// would leave a thin panel over, or where tiles of that width hold more sums.
-  [[nodiscard]] Index panel_for(Index lanes) const {
+  /// would leave a thin panel over, or where tiles of that width hold more sums. One or two
+  /// `positions` need wide tiles, which read only panels of the usual size.
+  [[nodiscard]] Index panel_for(Index lanes, Index positions = index_limit) const {
     const Index vectors = ceil_div(lanes, width);
-    const Index three_rows = panel == 2 * width ? kernels.tallest(Format::Fp32, 3).rows : 0;
+    const Index three_rows =
+        panel == 2 * width && positions > 2 ? kernels.tallest(Format::Fp32, 3).rows : 0;
     const bool leaves_one = vectors % 3 == 1 && vectors < 16;
     const bool pays = 3 * three_rows > 2 * rows ? vectors > 2 : vectors % 2 == 1 && vectors <= 9;
     const bool suits_three = three_rows > 0 && !leaves_one && pays;

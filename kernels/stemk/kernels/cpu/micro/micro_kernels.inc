@@ -95,7 +95,7 @@ inline KernelTable micro_kernels() {
     // Four steps of eight rows would leave no register for `b`.
     add_tiles<Fp32, 3, MultipliesByLane<Vec> ? 6 : 8>(table);
   } else if constexpr (width >= 8 || indexes_slowly) {
-    // Without fused multiply-adds, products need a register too.
+    // WebAssembly may have no fused multiply-add, and then a product needs a register too.
     add_tiles<Fp32, 3, width >= 8 ? 4 : 3>(table);
   }
   // One or two rows need wider tiles to have enough independent sums.

@@ -157,7 +157,7 @@ class BoundProduct {
  private:
   static constexpr Index most_ranges = 512;
 
-  /// That kernel does not prefetch `c`. With narrow tiles, long rows are quicker so.
+  /// `short_kernel` does not prefetch `c`, which only narrow tiles on long rows can do without.
   STEMK_INLINE static bool suits_short_kernel(const Isa& isa, const KernelProduct& p) {
     const bool needs_c = p.sweeps_c || (p.fetch_c && (p.panel > 0 || !isa.is_narrow()));
     return p.tap_count == 1 && p.depth <= p.sum_block && p.c_row != 0 && !p.scales && !needs_c;
