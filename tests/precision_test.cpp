@@ -1,7 +1,7 @@
 // `reduced` and `int8`, and weights of 16 bits, through the API.
 #include <cfloat>
 #include <cmath>
-#include <stemk/kernels/cpu/micro/isa.hpp>
+#include <stemk/kernels/cpu/integer_product.hpp>
 
 #include "support/layer_case.hpp"
 #include "support/providers.hpp"
@@ -55,6 +55,9 @@ void make_hard(int which, const LayerCase& layer) {
 constexpr int hard_cases = 8;
 
 TEST_CASE("each channel keeps its precision's bound on data that is hard to round") {
+  // The planner takes integers only where they pay on this processor, so not for every case.
+  bool has_integers = false;
+  bool took_integers = false;
   for (int seed = 0; seed < (is_brief() ? 1 : 2) * hard_cases; ++seed) {
     CAPTURE(seed);
     Random random{seed};
@@ -68,7 +71,8 @@ TEST_CASE("each channel keeps its precision's bound on data that is hard to roun
         layer.options.precision = precision;
         const stemk::Plan plan = layer.plan(context);
         INFO(plan.algorithm());
-        if (has_int16(context)) CHECK(plan.algorithm().contains(" in int"));
+        has_integers |= has_int16(context);
+        took_integers |= plan.algorithm().contains(" in int");
         // Where all rows are alike, a channel's error is one draw of the noise, and not its RMS.
         const double slack = seed % hard_cases == 1 && precision == Precision::int8 ? 1.5 : 1;
         CHECK(worst_channel_error(run(plan, layer.input), expected, levels) <=
@@ -76,6 +80,7 @@ TEST_CASE("each channel keeps its precision's bound on data that is hard to roun
       }
     });
   }
+  if (has_integers) CHECK(took_integers);
 }
 
 /// Against each channel's true size, at both integer precisions.
@@ -152,7 +157,9 @@ TEST_CASE("gemm at reduced precision takes operands of any size whose products a
     stemk::gemm(context, a, b, c, {.precision = Precision::reduced});
     const double error = relative_error(c, reference_gemm(a, b, c, {}));
     CHECK(error < 2e-4);
-    if (has_int16(context) && size == 1) CHECK(error > 1e-5);
+    const stemk::cpu::Machine machine{isa_of(context), {}, 1, stemk::cpu::this_processor().core};
+    const bool integers_pay = stemk::cpu::IntegerProduct::gain(machine, 320, 320, 128) > 1.1;
+    if (integers_pay && size == 1) CHECK(error > 1e-5);
   }
 }
 

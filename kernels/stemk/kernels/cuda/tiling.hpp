@@ -94,9 +94,10 @@ inline void choose_store_order(ImplicitGemm& gemm, const Tiling& tiling) {
     return std::max(ceil_div(outputs, phases * length), Index{channels_first ? 1 : 8});
   };
   // Longer strips cost less for each output, if they are fewer and still leave no thread idle.
-  int length = strip_length;
+  Index length = strip_length;
   while (length < longest_strip && channels_for(2 * length) < channels_for(length) &&
-         channels_for(2 * length) * phases * warpgroup_rows >= tiling.slices * warpgroup_threads)
+         channels_for(2 * length) * phases * warpgroup_rows >=
+             Index{tiling.slices} * warpgroup_threads)
     length *= 2;
   const Index channels = channels_for(length);
   const int strips = counted(std::min<Index>(channels * phases, outputs));
@@ -108,7 +109,7 @@ inline void choose_store_order(ImplicitGemm& gemm, const Tiling& tiling) {
   for (int term = 0; term < term_count; ++term)
     gemm.order.steps[term] = channels * gemm.strides[term][channel_of_group];
   gemm.form.stores_along_rows = channels_first;
-  gemm.form.strip = length;
+  gemm.form.strip = counted(length);
 }
 
 /// Completes the kernel's arguments.
