@@ -1,6 +1,6 @@
 // The loops that cover a rectangle of a product with register tiles, and the table of their shapes.
 
-/// As `micro_kernel`, for whole tiles of a product that `is_short`. Its few steps take less time
+/// As `micro_kernel`, for whole tiles of a product with one short tap. Its few steps take less time
 /// than that kernel's bookkeeping, so here all state stays in registers.
 template <int Rows, int Vectors>
 STEMK_NOINLINE void short_kernel(const KernelProduct& p, const Rectangle& area,
@@ -29,6 +29,8 @@ STEMK_NOINLINE void short_kernel(const KernelProduct& p, const Rectangle& area,
         in_a += static_cast<Offset>(a_step);
         STEMK_OPAQUE(in_a);
       }
+      if (x.addend != nullptr) [[unlikely]]
+        tile.add(p, operands, row, lane);
       float* c = x.c + row * c_row + lane;
       STEMK_UNROLL
       for (int r = 0; r < Rows; ++r, c += c_row) {
@@ -45,13 +47,9 @@ template <class Kind, int Rows, int Vectors>
 STEMK_NOINLINE void micro_kernel(const KernelProduct& p, const Rectangle& area, const Operands& x,
                                  PrefetchQueue* queue) {
   using Tile = RegisterTile<Kind, Rows, Vectors>;
-  if constexpr (Kind::format == Format::Fp32 && Rows == panel_rows && Vectors == panel_vectors) {
-    if (p.is_short && x.addend == nullptr && area.tile_lanes == Tile::lanes)
-      return short_kernel<Rows, Vectors>(p, area, x, queue);
-  }
   Tile tile;
   if constexpr (Tile::parts == 1) tile.mask = first_lanes(area.tile_lanes);
-  tile.last = area.tile_lanes - width;
+  tile.last = (Kind::unrolls ? Tile::lanes : area.tile_lanes) - width;
   if constexpr (Tile::wide) tile.b_panel = p.panel > 0 ? p.b_panel : Index{panel_vectors} * width;
   KernelState at;
   at.product = &p;
@@ -79,10 +77,34 @@ STEMK_NOINLINE void micro_kernel(const KernelProduct& p, const Rectangle& area, 
   } while ((row += Rows) < at.area->end_row);
 }
 
+template <int AStep, int BStep>
+constexpr MicroKernel unrolled_kernel() {
+  return {micro_kernel<Unrolled<AStep, BStep>, panel_rows, panel_vectors>,
+          Format::Fp32,
+          panel_rows,
+          panel_vectors,
+          TileLoop::Unrolled,
+          AStep,
+          BStep};
+}
+
+/// Adds the special cases of the usual tile, which does most of the work.
+template <int Rows, int Vectors>
+STEMK_INLINE void add_variants(KernelTable& table) {
+  table.add({short_kernel<Rows, Vectors>, Format::Fp32, Rows, Vectors, TileLoop::Short});
+  if constexpr (Vectors * width == line_floats && registers == 16) {
+    table.add(unrolled_kernel<1, Vectors * width>());
+    table.add(unrolled_kernel<1, 0>());
+    table.add(unrolled_kernel<Rows, 0>());  // `a` is packed.
+  }
+}
+
 /// Adds the tiles of this width that have `Fewest` to `Rows` rows.
 template <class Kind, int Vectors, int Rows, int Fewest = 1>
 STEMK_INLINE void add_tiles(KernelTable& table) {
   table.add({micro_kernel<Kind, Rows, Vectors>, Kind::format, Rows, Vectors});
+  if constexpr (Kind::format == Format::Fp32 && Rows == panel_rows && Vectors == panel_vectors)
+    add_variants<Rows, Vectors>(table);
   if constexpr (Rows > Fewest) add_tiles<Kind, Vectors, Rows - 1, Fewest>(table);
 }
 

@@ -15,14 +15,17 @@ class Cover {
   // NOLINTNEXTLINE(modernize-use-equals-default): that would zero the unused rectangles.
   Cover() {}
 
-  STEMK_INLINE void make(const Isa& isa, const Product& p, Index row, Index end_row) {
+  STEMK_INLINE void make(const Isa& isa, const Product& p, Index row, Index end_row,
+                         TileLoop loop = TileLoop::General) {
+    loop_ = loop;
     // Most tiny products are one column of tiles of one height.
     const Index rows = end_row - row;
     const Index vectors = (p.lanes + isa.width - 1) >> isa.width_bits;
     if (p.format != Format::Fp32Pairs && p.lanes <= (p.panel > 0 ? p.panel : isa.panel)) {
       const MicroKernel& kernel = isa.kernels.tallest(p.format, vectors, rows);
       if (kernel.rows == rows || (kernel.rows == most_tile_rows && rows % most_tile_rows == 0)) {
-        rectangles_[0] = {kernel.run, row, end_row, 0, p.lanes, 0, 0, p.lanes};
+        rectangles_[0] = {
+            best_variant(isa, p, kernel, p.lanes), row, end_row, 0, p.lanes, 0, 0, p.lanes};
         count_ = 1;
         return;
       }
@@ -34,6 +37,13 @@ class Cover {
   [[nodiscard]] const Rectangle* end() const { return rectangles_ + count_; }
 
  private:
+  [[nodiscard]] STEMK_INLINE MicroKernelFunction best_variant(const Isa& isa, const Product& p,
+                                                              const MicroKernel& kernel,
+                                                              Index tile_lanes) const {
+    return tile_lanes == kernel.vectors * isa.width ? KernelTable::variant(kernel, loop_, p).run
+                                                    : kernel.run;
+  }
+
   void make_columns(const Isa& isa, const Product& p, Index row, Index end_row) {
     count_ = 0;
     const bool packed = p.panel > 0;
@@ -47,7 +57,7 @@ class Cover {
       const Index b_tile = packed && tile_vectors << shift >= p.panel
                                ? (tile_vectors << shift) / p.panel * p.b_panel
                                : (tile_vectors << shift) / (is_half(p.format) ? 2 : 1);
-      add_strips(isa.kernels, p.format, tile_vectors,
+      add_strips(isa, p, tile_vectors,
                  {nullptr, row, end_row, lane, end, b_first, b_tile,
                   std::min(end - lane, tile_vectors << shift)});
       vectors -= tiles * tile_vectors;
@@ -90,10 +100,12 @@ class Cover {
     return {whole, total - whole * size};
   }
 
-  void add_strips(const KernelTable& table, Format format, Index vectors, Rectangle area) {
+  void add_strips(const Isa& isa, const Product& p, Index vectors, Rectangle area) {
+    const KernelTable& table = isa.kernels;
+    const Format format = p.format;
     const Index end = area.end_row;
     const auto add = [&](const MicroKernel& kernel, Index strips) {
-      area.kernel = kernel.run;
+      area.kernel = best_variant(isa, p, kernel, area.tile_lanes);
       area.end_row = area.row + strips * kernel.rows;
       rectangles_[count_++] = area;
       area.row = area.end_row;
@@ -120,6 +132,7 @@ class Cover {
 
   Rectangle rectangles_[12];
   Index count_ = 0;
+  TileLoop loop_ = TileLoop::General;
 };
 
 /// The deepest sum for which the next register tile's lanes can wait in the first cache level.
@@ -141,8 +154,7 @@ class BoundProduct {
     p.sweeps_c = p.c_ahead > 0 && p.panel > 0 && p.c_row == p.lanes && p.depth >= isa.rows;
     p.ahead_step = p.sweeps_c ? ceil_div(isa.rows * isa.panel, p.depth) : p.b_step;
     if (p.sweeps_c) p.fetch_c = false;
-    p.is_short = p.depth <= 12 && suits_short_kernel(isa, p);
-    cover_.make(isa, p, 0, p.rows);
+    cover_.make(isa, p, 0, p.rows, best_loop(isa, p));
     one_pass_ = p.tap_count * p.depth <= p.sum_block && !p.fetch_a;
   }
 
@@ -157,10 +169,15 @@ class BoundProduct {
  private:
   static constexpr Index most_ranges = 512;
 
-  /// `short_kernel` does not prefetch `c`, which only narrow tiles on long rows can do without.
-  STEMK_INLINE static bool suits_short_kernel(const Isa& isa, const KernelProduct& p) {
-    const bool needs_c = p.sweeps_c || (p.fetch_c && (p.panel > 0 || !isa.is_narrow()));
-    return p.tap_count == 1 && p.depth <= p.sum_block && p.c_row != 0 && !p.scales && !needs_c;
+  STEMK_INLINE static TileLoop best_loop(const Isa& isa, const KernelProduct& p) {
+    if (p.sweeps_c) return TileLoop::General;
+    if (p.depth <= most_short_steps) {
+      // Only narrow tiles on long rows can do without prefetching `c`.
+      const bool needs_c = p.fetch_c && (p.panel > 0 || !isa.is_narrow());
+      if (p.tap_count == 1 && p.depth <= p.sum_block && p.c_row != 0 && !p.scales && !needs_c)
+        return TileLoop::Short;
+    }
+    return p.depth >= unrolled_steps ? TileLoop::Unrolled : TileLoop::General;
   }
 
   /// How far beyond each step of `b` to prefetch.
@@ -223,14 +240,14 @@ class BoundProduct {
         segments += ahead->take(work, queue.end, ranges + most_ranges);
       }
       const bool whole = end - row == p.rows;
-      if (!whole) slab.make(isa, p, row, end);
+      if (!whole) slab.make(isa, p, row, end, best_loop(isa, p));
       if (segments > 0 && steps > 0) {
         const Index panel = end - row > 2 || p.panel > 0 ? isa.panel : 2 * isa.panel;
         const Index height_of_tile = p.lanes < isa.panel ? most_tile_rows : strip;
         const Index runs =
             p.tap_count * ceil_div(end - row, height_of_tile) * ceil_div(p.lanes, panel);
         const Index each = ceil_div(segments, runs);
-        queue.interval = std::max<Index>(8, ceil_div(p.depth, each));
+        queue.interval = std::max<Index>(8, round_up(ceil_div(p.depth, each), unrolled_steps));
         queue.burst = ceil_div(each, ceil_div(p.depth, queue.interval));
       }
       for (const Rectangle& area : whole ? cover_ : slab)

@@ -38,6 +38,15 @@ constexpr const char* describe(Format format) {
 constexpr bool is_half(Format format) { return format == Format::Fp16 || format == Format::Bf16; }
 constexpr bool is_integer(Format format) { return format >= Format::Int16; }
 
+/// How a micro-kernel goes through a reduction. All but the first need whole vectors of lanes.
+enum class TileLoop : std::uint8_t {
+  General,
+  Short,     ///< One tap of up to `most_short_steps`, with no scale and no prefetching of `c`.
+  Unrolled,  ///< `unrolled_steps` at a time. The steps do not prefetch `c`.
+};
+constexpr int most_short_steps = 12;
+constexpr int unrolled_steps = 4;
+
 /// Where one run of a reduction begins in each operand. A convolution has one for each tap of its
 /// kernel, which is all that tells it from a matrix product.
 struct Tap {
@@ -90,8 +99,7 @@ struct KernelProduct : Product {
   Index ahead_step = 0;  ///< How far the prefetching moves in a step.
   /// The steps prefetch `c`, in the order of its addresses, and not `b`.
   bool sweeps_c = false;
-  bool scales = false;    ///< Whether `alpha` is other than 1.
-  bool is_short = false;  ///< Whether `short_kernel` may stand in.
+  bool scales = false;  ///< Whether `alpha` is other than 1.
 };
 
 /// The data of a product. Those after `c` may be null.
@@ -145,9 +153,14 @@ struct MicroKernel {
   Format format = Format::Fp32;
   int rows = 0;
   int vectors = 0;
+  TileLoop loop = TileLoop::General;
+  /// The only strides that it takes, or 0 for any.
+  std::uint8_t a_step = 0;
+  std::uint8_t b_step = 0;
 };
 
-/// The micro-kernels of one instruction set. A format has a tile of one row for each width.
+/// The micro-kernels of one instruction set. A format has a tile of one row for each width. Each
+/// general kernel is followed by its variants with other loops, the most special first.
 class KernelTable {
  public:
   static constexpr int most_vectors = 8;
@@ -166,13 +179,24 @@ class KernelTable {
     return kernels_[tallest_[static_cast<int>(format)][vectors]
                             [rows < most_tile_rows ? rows : most_tile_rows]];
   }
+  /// The variant of one of the table's kernels that has this loop and suits `p`, or else that
+  /// kernel.
+  [[nodiscard]] static const MicroKernel& variant(const MicroKernel& general, TileLoop loop,
+                                                  const Product& p) {
+    for (const MicroKernel* k = &general + 1; k->loop != TileLoop::General; ++k) {
+      if (k->loop == loop && (k->a_step == 0 || k->a_step == p.a_step) &&
+          (k->b_step == 0 || k->b_step == p.b_step))
+        return *k;
+    }
+    return general;
+  }
   [[nodiscard]] bool has(Format format) const { return tallest(format, 1).rows > 0; }
 
   [[nodiscard]] const MicroKernel* begin() const { return kernels_ + 1; }
   [[nodiscard]] const MicroKernel* end() const { return begin() + count_; }
 
  private:
-  MicroKernel kernels_[72];  // The first stands for none.
+  MicroKernel kernels_[72];  // The first stands for none, and the last stays empty.
   std::uint8_t count_ = 0;
   std::uint8_t tallest_[format_count][most_vectors + 1][most_tile_rows + 1] = {};
 };

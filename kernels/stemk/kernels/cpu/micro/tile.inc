@@ -73,10 +73,12 @@ STEMK_INLINE void prefetch_for(PrefetchQueue& queue, Index steps) {
 }
 
 #include "stemk/kernels/cpu/micro/by_lane.inc"
+#include "stemk/kernels/cpu/micro/unrolled.inc"
 
 template <Format Which>
 struct FormatIs {
   static constexpr Format format = Which;
+  static constexpr bool unrolls = false;
 };
 using Fp32 = FormatIs<Format::Fp32>;
 using Fp32Pairs = FormatIs<Format::Fp32Pairs>;
@@ -116,7 +118,7 @@ struct RegisterTile {
   static constexpr bool paired = Kind::format == Format::Fp32Pairs;
   static constexpr bool masked = Vectors == 1;
   static constexpr bool wide = Vectors >= 2 * panel_vectors;
-  static constexpr bool prefetches = Vectors >= (panel_vectors > 2 ? 3 : 2);
+  static constexpr bool prefetches = !Kind::unrolls && Vectors >= (panel_vectors > 2 ? 3 : 2);
   static constexpr int parts = paired && Vectors > 1 ? Vectors / 2 : Vectors;  // Of a row of `c`.
   static constexpr int b_density = is_half(Kind::format) ? 2 : 1;  // Its values in one float.
 
@@ -249,7 +251,11 @@ struct RegisterTile {
           if (steps > at.steps_left) steps = at.steps_left;
           at.steps_left = at.steps_left - steps;
         }
-        take_steps(at.product, a, in_a, b, ahead, steps);
+        if constexpr (Kind::unrolls) {
+          Kind::take_steps(sum, *at.product, a, in_a, b, steps);
+        } else {
+          take_steps(at.product, a, in_a, b, ahead, steps);
+        }
       } while ((steps = at.steps_left) != 0);
     }
   }
