@@ -29,6 +29,7 @@ class Direct final : public Method {
     name += describe(format_);
     tiling = std::move(chosen);
     density = real(depth * geometry.taps());
+    weights_size = weights_.size();
     takes_addend = (is_integer(format_) ? depth * geometry.taps() / geometry.phase_count
                                         : geometry.reduction()) <= tiling.sum_block;
     reads_in_place_ =
@@ -75,6 +76,10 @@ class Direct final : public Method {
         add_non_finite(task, part);
     }
     return true;
+  }
+
+  [[nodiscard]] MemoryBox weights_ahead(std::size_t block) const override {
+    return weights_.box_of(block + 1);
   }
 
  private:

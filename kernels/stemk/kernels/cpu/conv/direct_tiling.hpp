@@ -134,7 +134,13 @@ inline Tiling tile_channels(Format format, const Geometry& geometry, const Machi
   }
   const Index reduction = std::clamp<Index>(steps, 64, depth_block);
   const Index granule = panel / std::gcd(panel, problem.groups == 1 ? phases : 1);
-  const Index most = std::max(granule, cache / 2 / reduction / phases);
+  Index most = std::max(granule, cache / 2 / reduction / phases);
+  // Nothing prefetches the first block's weights. That matters if there are few positions.
+  if (volume(geometry.planned) <= 384 &&
+      repays_prefetching(real(geometry.weights()), geometry.multiply_adds(), machine))
+    most = std::min(
+        most,
+        std::max(round_up(cache / 8 / std::max<Index>(steps, 1) / phases, granule), 2 * granule));
   const Index widest = std::min(most, problem.out_channels);
   const Index inputs = ceil_div(widest, problem.out_per_group()) * problem.in_per_group();
   // Weights that do not stay in the cache need a larger tile to repay fetching them.

@@ -51,6 +51,14 @@ class DirectWeights {
     return {parts_.data() + first_part_[block], parts_.data() + first_part_[block + 1]};
   }
   [[nodiscard]] const float* data() const { return packed_.data(); }
+  [[nodiscard]] Index size() const { return packed_.size(); }
+  /// All of a block's weights, or nothing after the last block.
+  [[nodiscard]] MemoryBox box_of(std::size_t block) const {
+    const auto start = [&](std::size_t at) {
+      return at + 1 < first_part_.size() ? parts_[first_part_[at]].bias : size();
+    };
+    return MemoryBox{data() + start(block)}.repeat(start(block + 1) - start(block), 1);
+  }
 
   /// The steps in a tap.
   [[nodiscard]] Index depth() const { return depth_; }

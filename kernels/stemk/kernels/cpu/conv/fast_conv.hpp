@@ -47,7 +47,7 @@ class FastConv final : public Method {
         });
     Index most = granule;
     // Distant weights are prefetched in order, and only a block of one panel reads them so.
-    while (most < channels && !has_far_weights(sizes, geometry, machine) &&
+    while (most < channels && !are_weights_far(sizes, geometry, machine) &&
            footprint(tile, most + granule) <= (sizes.points > most_points ? 3 : 1) * cache / 2)
       most += granule;
     // A block is one product, so it stays within a group.
@@ -93,7 +93,9 @@ class FastConv final : public Method {
     work_size = line_buffer_ + std::max(sizes_.y().points() * line_, repair_.buffer_size());
     density = real(sizes_.products * sizes_.depth * phases_) /
               real(Index{sizes_.y().outputs} * sizes_.x().outputs);
-    weights_lead_ = has_far_weights(sizes_, geometry, machine) ? machine.caches.second / 16 : 0;
+    weights_size = weights_.size();
+    has_far_weights = are_weights_far(sizes_, geometry, machine);
+    weights_lead_ = lanes_ > weights_.panel() ? index_limit : machine.caches.second / 16;
   }
 
   [[nodiscard]] bool can_read(const TensorLayout& input) const override {
@@ -170,10 +172,6 @@ class FastConv final : public Method {
               .c_row = lanes_,
               .addend_row = lanes_};
     bound.bind(isa_, p);
-    if (weights_lead_ > 0 && task.ahead != nullptr) {
-      task.ahead->weights.aim(weights_.ahead_of(task.block, weights_lead_),
-                              real(p.rows * lanes * sizes_.depth * sizes_.products));
-    }
     const bool is_fourier = sizes_.products > sizes_.points;
     for (int product = 0; product < sizes_.products; ++product) {
       if (product == sizes_.products - 1 && sizes_.last_depth < p.depth) {
@@ -195,12 +193,16 @@ class FastConv final : public Method {
                 task.work + line_buffer_);
   }
 
+  [[nodiscard]] MemoryBox weights_ahead(std::size_t block) const override {
+    return weights_.ahead_of(block, weights_lead_);
+  }
+
  private:
   static double weights_of(const FastSizes& sizes, const Geometry& geometry) {
     return real(sizes.products) * real(sizes.depth) *
            real(geometry.problem.out_channels * geometry.phase_count);
   }
-  static bool has_far_weights(const FastSizes& sizes, const Geometry& geometry,
+  static bool are_weights_far(const FastSizes& sizes, const Geometry& geometry,
                               const Machine& machine) {
     return weights_of(sizes, geometry) > real(machine.caches.last) / 8;
   }
@@ -304,7 +306,7 @@ class FastConv final : public Method {
   Index sums_ = 0;  // Where they begin.
   Index line_buffer_ = 0;
   Index line_ = 0;  // Between two points of a line that is transformed along one axis of two.
-  Index weights_lead_ = 0;  // How far ahead to prefetch the weights, or 0.
+  Index weights_lead_ = 0;  // How far ahead to prefetch the weights, at most.
 };
 
 }

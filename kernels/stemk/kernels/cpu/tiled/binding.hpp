@@ -149,6 +149,8 @@ class Binding {
   Index first_block;
   Index blocks;
   Index tasks;
+  /// A thread prefetches the weights of so many blocks. After that they are in its caches.
+  Index cold_blocks;
   int threads;
   Index scratch_size;
   BoundTile first_tile;
@@ -163,8 +165,18 @@ class Binding {
                   ? 1
                   : std::min(plan_->threads, plan_->machine.threads_for(plan_->cycles_a_position *
                                                                         real(volume(sweep.count))));
+    cold_blocks = count_cold_blocks();
     bind_tile({}, first_tile);
     scratch_size = tasks > blocks || first_tile.needs_scratch ? plan_->scratch_size : 0;
+  }
+
+  [[nodiscard]] Index count_cold_blocks() const {
+    const Method& method = *plan_->method;
+    if (method.has_far_weights) return index_limit;
+    const double work =
+        method.density * real(volume(sweep.count)) * real(plan_->geometry.problem.out_channels);
+    const bool pays = repays_prefetching(real(method.weights_size), work, plan_->machine);
+    return pays ? std::ssize(tiling().blocks) : 0;
   }
 
   void bind_input(BoundTile& tile) const {

@@ -51,7 +51,7 @@ struct Task {
   float* output;
   const float* addend;
   std::size_t block;
-  Lookaheads* ahead;  ///< Null unless the tile prefetches.
+  Lookaheads* ahead;  ///< Null unless there is something to prefetch.
   float* work;        ///< `work_size` floats, which last from `prepare` through a tile's blocks.
 };
 
@@ -74,6 +74,8 @@ class Method {
   /// Returns false to have `repair` called for each slice, likewise.
   virtual bool compute(const Task& task) const = 0;
   virtual void repair(const Task& /*task*/, Slice /*slice*/) const {}
+  /// The packed weights to prefetch while a block computes: its own, but a little further on.
+  [[nodiscard]] virtual MemoryBox weights_ahead(std::size_t /*block*/) const { return {}; }
 
   std::string name;
   Tiling tiling;
@@ -82,7 +84,16 @@ class Method {
   double density = 0;
   bool pads_itself = false;  ///< It also reads in place where a tile needs padding.
   bool takes_addend = false;
+  Index weights_size = 0;        ///< Of those that it can prefetch.
+  bool has_far_weights = false;  ///< Each tile prefetches them, and not only the first.
 };
+
+/// In a model, the other layers drive a layer's weights out of the caches between its runs. Whether
+/// they are enough to matter, with enough multiply-adds to hide their fetching behind.
+inline bool repays_prefetching(double weights, double multiply_adds, const Machine& machine) {
+  return weights > real(machine.caches.second) / 8 &&
+         multiply_adds >= 3 * real(machine.isa.rows) * weights;
+}
 
 /// An offset of the input in a staged tile, and in the caller's memory with the planned strides.
 struct Location {

@@ -11,7 +11,11 @@ namespace stemk::inline STEMK_ABI::cpu {
 class TaskRunner {
  public:
   TaskRunner(const Binding& binding, const LayerData& data, float* scratch)
-      : binding_(binding), method_(*binding.plan().method), data_(data), scratch_(scratch) {
+      : binding_(binding),
+        method_(*binding.plan().method),
+        data_(data),
+        scratch_(scratch),
+        cold_blocks_(binding.cold_blocks) {
     task_.tile = &binding.first_tile;
     task_.tensor = &binding.input;
     task_.ahead = nullptr;
@@ -105,6 +109,8 @@ class TaskRunner {
     } else if (loaded_.first != block.first_input || loaded_.count != block.inputs) {
       load(block, &Method::prepare);
     }
+    if (cold_blocks_ > 0) [[unlikely]]
+      prefetch_weights(index);
     if (!method_.compute(task_)) load(block, &Method::repair);
   }
 
@@ -203,6 +209,18 @@ class TaskRunner {
     return result;
   }
 
+  /// The multiply-adds of one output channel of the tile.
+  [[nodiscard]] double channel_work() const {
+    return method_.density * real(volume(tile().source.extent));
+  }
+
+  STEMK_NOINLINE void prefetch_weights(std::size_t block) {
+    if (!ahead_) task_.ahead = &ahead_.emplace();
+    --cold_blocks_;
+    ahead_->weights.aim(method_.weights_ahead(block),
+                        channel_work() * real(tiling().blocks[block].count));
+  }
+
   /// Aims the prefetching at the next input that will be loaded, and the next output that will be
   /// written.
   STEMK_NOINLINE void look_ahead(Index index, bool first_of_tile, bool has_next_tile) {
@@ -212,8 +230,7 @@ class TaskRunner {
     const bool last = index + 1 == binding_.first_block + binding_.blocks;
     const ChannelBlock& block = tiling().blocks[to_size(index)];
     const ChannelBlock& next = tiling().blocks[to_size(last ? binding_.first_block : index + 1)];
-    const double work =
-        method_.density * real(volume(tile.extent)) * (binding_.steps.gated() ? 2 : 1);
+    const double work = channel_work() * (binding_.steps.gated() ? 2 : 1);
     const auto aim_input = [&](bool in_next_tile, Index channels) {
       if (in_next_tile && !has_next_tile) return ahead_->input.clear();
       ahead_->input.aim(
@@ -246,6 +263,7 @@ class TaskRunner {
   const LayerData& data_;
   float* scratch_;
   Task task_;
+  Index cold_blocks_;
   Index tile_index_ = 0;
   Slice loaded_{};  // The input channels that the method has been shown.
   std::optional<Lookaheads> ahead_;
