@@ -78,7 +78,7 @@ class Cover {
     // usual one does not.
     const Index three_rows = packed ? 0 : isa.kernels.tallest(p.format, 3).rows;
     if (const Index rows = end_row - row; three_rows > 0 && vectors > (most > 2 ? 8 : 2) &&
-                                          rows <= 32 && rows % three_rows == 0 &&
+                                          rows <= 4 * three_rows && rows % three_rows == 0 &&
                                           rows % isa.rows != 0)
       most = 3;
     if (vectors > most) {
