@@ -22,7 +22,7 @@ class Attention {
  public:
   Attention(const Machine& machine, const AttentionCall& call) : isa_(machine.isa), call_(call) {
     const Index features = call.depth + call.channels;
-    const Index fp32_budget = machine.caches.second / 4 / std::max<Index>(features, 1);
+    const Index fp32_budget = machine.caches.second / 2 / std::max<Index>(features, 1);
     allows_integers_ = call.precision >= Precision::reduced && isa_.int16;
     // Integers take half the room.
     const Index most = allows_integers_ ? 2 * fp32_budget : fp32_budget;
@@ -34,14 +34,14 @@ class Attention {
         (machine.cycles_for(real(call.queries) * real(features + 16)) + real(features) / 8));
     // Blocks of keys and strips of queries affect the bits, so they must not depend on the threads.
     keys_ = even_piece(call.keys, std::min(budget, Index{depth_block}), isa_.panel);
-    const Index pieces = call.batches >= Index{4} * threads_ ? 1 : threads_;
+    const Index pieces = call.batches >= Index{8} * threads_ ? 1 : threads_;
     queries_ =
-        even_piece(call.queries, std::min(2 * budget, ceil_div(call.queries, pieces)), strip_rows);
+        even_piece(call.queries, std::min(4 * budget, ceil_div(call.queries, pieces)), strip_rows);
     queries_ = std::min(queries_, call.queries);
     few_queries_ = call.queries <= 2;
     // A real-time plan claims scratch for its largest size, so a smaller one must never claim more.
     most_keys_ = round_up(std::min({call.keys + 1, most + 1, depth_block}), isa_.panel);
-    most_queries_ = std::min(call.queries, 2 * most + strip_rows);
+    most_queries_ = std::min(call.queries, 4 * most + strip_rows);
   }
 
   void run(ScratchPool& pool, Workers& workers) const {
@@ -86,7 +86,7 @@ class Attention {
 
   void choose_integers(const Machine& machine, Index budget) {
     const Index readers =
-        std::min({call_.queries, 2 * budget, call_.window > 0 ? call_.window : index_limit});
+        std::min({call_.queries, 4 * budget, call_.window > 0 ? call_.window : index_limit});
     scores_in_integers_ = IntegerProduct::gain(machine, readers, call_.keys, call_.depth) > 1;
     // Keys share the scale of their values, so one that is hidden would change the others' bits.
     sums_in_integers_ = scores_in_integers_ && call_.mask == nullptr &&
@@ -192,8 +192,12 @@ class Attention {
         if (seen <= skip) continue;
         const Strip strip{item, first + row, row, height, key + skip, skip, seen - skip};
         score(strip, block, queries, work);
+        // Each row's weights wait for its peak, so the rows overlap only if those come first.
         for (Index i = 0; i < height; ++i) {
           if (careful) hide_scores(strip, i, work);
+          find_peak(strip, i, work);
+        }
+        for (Index i = 0; i < height; ++i) {
           weigh(strip, i, work);
           if (careful) scale_row(work.scores, i, strip.seen, 1 / headroom);
         }
@@ -325,8 +329,8 @@ class Attention {
     }
   }
 
-  /// Turns a row of scores into weights.
-  void weigh(const Strip& strip, Index i, const Work& work) const {
+  /// Raises a row's peak to that of its new scores, and scales its sums down to match.
+  void find_peak(const Strip& strip, Index i, const Work& work) const {
     const Index length = length_of(strip, i);
     float* const scores = work.scores.from(i, 0).data;
     float& peak = work.peaks[strip.row + i];
@@ -345,7 +349,12 @@ class Attention {
       scale_row(work.sums, strip.row + i, call_.channels, decay);
     }
     peak = new_peak;
-    total += STEMK_KERNEL(isa_, weigh)(scores, length, peak);
+  }
+
+  /// Turns a row of scores into weights.
+  void weigh(const Strip& strip, Index i, const Work& work) const {
+    work.totals[strip.row + i] += STEMK_KERNEL(isa_, weigh)(
+        work.scores.from(i, 0).data, length_of(strip, i), work.peaks[strip.row + i]);
   }
 
   /// Zeroes the packed values of each key that has a NaN or infinity, and returns those keys.

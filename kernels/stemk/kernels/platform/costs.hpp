@@ -81,6 +81,13 @@ constexpr Work fitted_costs() {
           24.4, 2.68,  6.78,  65.6, 76.6,  13.7,  0.808, 1.12,  33.3,  9.69,  0.788};
 }
 
+/// The same on a Zen 3, for the kernels of AVX2.
+constexpr Work avx2_costs() {
+  return {1,    0.351, 0.00241, 0,    0.364, 0.825, 0.18,  0.307, 0.325, 0.289, 0.151,
+          0,    2.92,  3.02,    2.65, 2.75,  3.87,  0.259, 0.493, 2.34,  0.516, 0.713,
+          19.7, 2.13,  28.7,    89.1, 94.7,  11.6,  0.316, 1.8,   37.2,  3.82,  0.84};
+}
+
 /// WebAssembly cannot prefetch. The hardware still follows a packed panel, but not scattered rows.
 constexpr Work costs_without_prefetch() {
   Work costs = fitted_costs();

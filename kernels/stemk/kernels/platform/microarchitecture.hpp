@@ -32,9 +32,9 @@ struct Microarchitecture {
   double second_bandwidth = 8;
   double last_bandwidth = 5;
   double memory_bandwidth = 2;
-  Caches caches{};             ///< Usual sizes, for a system that does not tell its own.
-  double least_share = 10000;  ///< The cycles of work that repay handing them to another thread.
+  Caches caches{};  ///< Usual sizes, for a system that does not tell its own.
   Work costs = fitted_costs();
+  double least_share = 10000;  ///< The cycles of work that repay handing them to another thread.
   LongFftCosts long_fft{};
   IntegerCosts integers{};
 };
@@ -59,17 +59,17 @@ constexpr Microarchitecture microarchitecture(Core core) {
   constexpr Microarchitecture table[] = {
       // clang-format off
       //                lanes  FMA: rate, latency  integers  loads, stores  bandwidths   usual caches
-      {"Zen 3",             8,    2, 4,        4,        2, 1,          6, 4,   2,   caches_in_kib(32, 512, 32768)},
+      {"Zen 3",             8,    2, 4,        4,        2, 1,          6, 4,   2,   caches_in_kib(32, 512, 32768), avx2_costs()},
       {"Zen 4",             8,    2, 4,        4,        2, 1,          6, 4,   2,   caches_in_kib(32, 1024, 32768)},
       {.caches = caches_in_kib(48, 1024, 32768)},  // Zen 5's figures are the struct's defaults.
-      {"Intel AVX2",        8,    2, 4,        3,        2, 1,          6, 3,   1.5, caches_in_kib(32, 512, 12288)},
+      {"Intel AVX2",        8,    2, 4,        3,        2, 1,          6, 3,   1.5, caches_in_kib(32, 512, 12288), avx2_costs()},
       {"Intel AVX-512",    16,    2, 4,        2,        2, 1,          8, 2,   1,   caches_in_kib(32, 1024, 32768)},
       {"Neoverse N",        4,    2, 2,        2,        2, 1,          4, 2.5, 1.5, caches_in_kib(64, 1024, 32768)},
       {"Neoverse V",        4,    4, 2,        4,        3, 2,          6, 3,   2,   caches_in_kib(64, 1024, 32768)},
       {"Apple",             4,    4, 4,        4,        3, 2,          6, 6,   4,   caches_in_kib(64, 1024, 4096)},
       {"Cortex-A76",        4,    2, 2,        2,        2, 1,          4, 2.5, 1,   caches_in_kib(32, 256, 2048)},
       {"Cortex-A72",        4,    1, 4,        2,        1, 0.5,        2, 2,   0.5, caches_in_kib(32, 256, 1024)},
-      {"WebAssembly",       4,    2, 4,        3,        2, 1,          6, 4,   2,   caches_in_kib(32, 256, 8192), 10000, costs_without_prefetch()},
+      {"WebAssembly",       4,    2, 4,        3,        2, 1,          6, 4,   2,   caches_in_kib(32, 256, 8192), costs_without_prefetch()},
       {"unknown",           4,    1, 4,        1,        1, 1,          4, 2,   1,   caches_in_kib(32, 512, 8192)},
       // clang-format on
   };

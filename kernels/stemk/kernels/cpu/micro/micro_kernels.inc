@@ -77,25 +77,29 @@ STEMK_NOINLINE void micro_kernel(const KernelProduct& p, const Rectangle& area, 
   } while ((row += Rows) < at.area->end_row);
 }
 
-template <int AStep, int BStep>
+template <int Rows, int AStep, int BStep>
 constexpr MicroKernel unrolled_kernel() {
-  return {micro_kernel<Unrolled<AStep, BStep>, panel_rows, panel_vectors>,
+  return {micro_kernel<Unrolled<AStep, BStep>, Rows, panel_vectors>,
           Format::Fp32,
-          panel_rows,
+          Rows,
           panel_vectors,
           TileLoop::Unrolled,
           AStep,
           BStep};
 }
 
-/// Adds the special cases of the usual tile, which does most of the work.
-template <int Rows, int Vectors>
+/// Adds the special cases of a tile of the usual width, for the heights that do most of the work.
+template <int Rows>
 STEMK_INLINE void add_variants(KernelTable& table) {
-  table.add({short_kernel<Rows, Vectors>, Format::Fp32, Rows, Vectors, TileLoop::Short});
-  if constexpr (Vectors * width == line_floats && registers == 16) {
-    table.add(unrolled_kernel<1, Vectors * width>());
-    table.add(unrolled_kernel<1, 0>());
-    table.add(unrolled_kernel<Rows, 0>());  // `a` is packed.
+  constexpr int lanes = panel_vectors * width;
+  constexpr bool unrolls = registers == 16 && lanes == line_floats;
+  if constexpr (Rows == panel_rows || Rows == 4)
+    table.add(
+        {short_kernel<Rows, panel_vectors>, Format::Fp32, Rows, panel_vectors, TileLoop::Short});
+  if constexpr (unrolls && Rows >= 4) table.add(unrolled_kernel<Rows, 1, lanes>());
+  if constexpr (unrolls && Rows == panel_rows) {
+    table.add(unrolled_kernel<Rows, 1, 0>());
+    table.add(unrolled_kernel<Rows, panel_rows, 0>());  // `a` is packed.
   }
 }
 
@@ -103,8 +107,7 @@ STEMK_INLINE void add_variants(KernelTable& table) {
 template <class Kind, int Vectors, int Rows, int Fewest = 1>
 STEMK_INLINE void add_tiles(KernelTable& table) {
   table.add({micro_kernel<Kind, Rows, Vectors>, Kind::format, Rows, Vectors});
-  if constexpr (Kind::format == Format::Fp32 && Rows == panel_rows && Vectors == panel_vectors)
-    add_variants<Rows, Vectors>(table);
+  if constexpr (Kind::format == Format::Fp32 && Vectors == panel_vectors) add_variants<Rows>(table);
   if constexpr (Rows > Fewest) add_tiles<Kind, Vectors, Rows - 1, Fewest>(table);
 }
 

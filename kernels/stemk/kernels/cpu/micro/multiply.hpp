@@ -77,9 +77,9 @@ class Cover {
     // Tiles of three vectors have another height, which pays where it divides a few rows and the
     // usual one does not.
     const Index three_rows = packed ? 0 : isa.kernels.tallest(p.format, 3).rows;
-    if (const Index rows = end_row - row; three_rows > 0 && vectors > (most > 2 ? 8 : 2) &&
-                                          rows <= 4 * three_rows && rows % three_rows == 0 &&
-                                          rows % isa.rows != 0)
+    if (const Index rows = end_row - row; three_rows > 0 && loop_ != TileLoop::Short &&
+                                          vectors > (most > 2 ? 8 : 2) && rows <= 4 * three_rows &&
+                                          rows % three_rows == 0 && rows % isa.rows != 0)
       most = 3;
     if (vectors > most) {
       Index whole = divide((p.lanes - lane) >> shift, most).first;

@@ -5,27 +5,27 @@
 template <bool Writes, class Reduction>
 STEMK_INLINE void reduce_row(Reduction& reduction, float* row, Index length) {
   constexpr Index pair = Index{2} * width;
-  float last[pair];
-  for (Index first = 0; first < length; first += pair) {
-    float* scores = first + pair <= length ? row + first : last;
-    if (scores == last) {
-      fill_row(minus_infinity(), last, pair);
-      copy_row(row + first, last, length - first);
-    }
-    const Vec2 result = reduction.take(load_vec2(scores));
-    if (!Writes) continue;
-    store_vec2(scores, result);
-    if (scores == last) copy_row(last, row + first, length - first);
+  const auto rest = static_cast<Index>(to_size(length) % pair);
+  float* const end = row + (length - rest);
+  for (; row != end; row += pair) {
+    const Vec2 result = reduction.take(load_vec2(row));
+    if (Writes) store_vec2(row, result);
   }
+  if (rest == 0) return;
+  float last[pair];
+  fill_row(minus_infinity(), last, pair);
+  copy_row(row, last, rest);
+  const Vec2 result = reduction.take(load_vec2(last));
+  if (Writes) store_vec2(row, result, rest);
 }
 
 struct Largest {
-  Vec2 value;
-  Vec2 nan;
+  Vec value;
+  Vec sum;  ///< It keeps a NaN, which `max` may lose.
 
   STEMK_INLINE Vec2 take(Vec2 scores) {
-    value = max(value, scores);
-    nan = keep_nan(scores, nan);
+    value = max(value, max(scores.low, scores.high));
+    sum = sum + (scores.low + scores.high);
     return scores;
   }
 };
@@ -47,16 +47,15 @@ struct Weigher {
 
 /// The largest of some scores and `least`, or NaN if a score is.
 inline float peak_of(float* scores, Index length, float least) {
-  Largest largest{both(least), both(0)};
+  Largest largest{splat(least), splat(0)};
   reduce_row<false>(largest, scores, length);
-  float lanes[width];
-  store(lanes,
-        keep_nan(largest.nan.low + largest.nan.high, max(largest.value.low, largest.value.high)));
-  for (const float lane : lanes) {
-    if (!is_finite(lane)) return lane;
-    least = lane > least ? lane : least;
+  if (is_nan(sum_of(largest.sum))) [[unlikely]] {
+    // So it also is where sums of both signs overflow.
+    for (Index i = 0; i < length; ++i) {
+      if (is_nan(scores[i])) return scores[i];
+    }
   }
-  return least;
+  return largest_of(largest.value);
 }
 
 /// Replaces each score by `e^(score - peak)`, and returns their sum.

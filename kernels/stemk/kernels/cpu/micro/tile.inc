@@ -42,6 +42,16 @@ STEMK_INLINE float sum_of(Vec a) {
   return (lanes[0] + lanes[1]) + (lanes[2] + lanes[3]);
 }
 
+template <int Lanes = width / 2>
+STEMK_INLINE float largest_of(Vec a) {
+  Vec b = a;
+  swap_lanes<Lanes>(a, b);
+  if constexpr (Lanes > 1) return largest_of<Lanes / 2>(max(a, b));
+  float lanes[width];
+  store(lanes, max(a, b));
+  return lanes[0];
+}
+
 /// An address to prefetch, which may lie outside the data.
 STEMK_INLINE const float* moved(const float* p, Index floats) {
   std::uintptr_t address =
