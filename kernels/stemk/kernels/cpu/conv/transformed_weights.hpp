@@ -92,14 +92,23 @@ class TransformedWeights {
     }
   }
 
+  /// Sums `[tap][lane]` over the taps, four lanes at a time so that the compiler uses vectors.
+  void combine(const double* factors, const double* values, float* to) const {
+    for (Index lane = 0; lane < panel_; lane += 4) {
+      double sums[4] = {};
+      for (Index tap = 0; tap < taps_; ++tap) {
+        for (Index i = 0; i < 4; ++i) sums[i] += factors[tap] * values[tap * panel_ + lane + i];
+      }
+      for (Index i = 0; i < 4; ++i) to[lane + i] = static_cast<float>(sums[i]);
+    }
+  }
+
   /// For each block: the bias, then `[product][panel][piece][input channel][phase and output
   /// channel]`.
   void pack(const Geometry& geometry, const WeightReader& weights,
             const std::vector<ChannelBlock>& blocks) {
     const std::vector<double> factors = factors_of(&Scheme::weight_factor);
-    const std::size_t taps = to_size(taps_);
-    std::vector<double> values(taps * to_size(panel_));  // `[tap][lane]`, as is `sources`.
-    std::vector<double> sums(to_size(panel_));
+    std::vector<double> values(to_size(taps_ * panel_));  // `[tap][lane]`, as is `sources`.
 
     float* block_data = packed_.data();
     for (std::size_t index = 0; index < blocks.size(); ++index) {
@@ -119,16 +128,9 @@ class TransformedWeights {
             for (std::size_t i = 0; i < sources.size(); ++i)
               values[i] = sources[i] != nullptr ? sources[i][offset] : 0;
             keep_signs(values.data(), index, to - (block_data + lanes_));
-            for (Index product = 0; product < sizes_.products; ++product) {
-              std::fill(sums.begin(), sums.end(), 0);
-              for (std::size_t tap = 0; tap < taps; ++tap) {
-                const double factor = factors[to_size(product) * taps + tap];
-                for (std::size_t i = 0; i < sums.size() && factor != 0; ++i)
-                  sums[i] += factor * values[tap * sums.size() + i];
-              }
-              std::transform(sums.begin(), sums.end(), to + product * product_size_,
-                             [](double sum) { return static_cast<float>(sum); });
-            }
+            for (Index product = 0; product < sizes_.products; ++product)
+              combine(&factors[to_size(product * taps_)], values.data(),
+                      to + product * product_size_);
           }
         } while (next_place(piece, sizes_.pieces));
       }
