@@ -158,7 +158,8 @@ TEST_CASE("gemm at reduced precision takes operands of any size whose products a
     const double error = relative_error(c, reference_gemm(a, b, c, {}));
     CHECK(error < 2e-4);
     const stemk::cpu::Machine machine{isa_of(context), {}, 1, stemk::cpu::this_processor().core};
-    const bool integers_pay = stemk::cpu::IntegerProduct::gain(machine, 320, 320, 128) > 1.1;
+    const bool integers_pay =
+        stemk::cpu::IntegerProduct::gain(machine, 320, 320, 128) > stemk::cpu::least_gain;
     if (integers_pay && size == 1) CHECK(error > 1e-5);
   }
 }

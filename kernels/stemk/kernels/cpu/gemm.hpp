@@ -29,8 +29,8 @@ class Gemm {
     const Index cache = machine.caches.second;
     const Index elements = m_ * k_ + k_ * n_ + m_ * n_;
     const bool a_has_steps = a_.column == 1 || k_ <= 1;
-    use_dot_ =
-        b_.row == 1 && a_has_steps && k_ >= 2 * isa_.width && (m_ <= 2 || n_ < isa_.width / 2);
+    use_dot_ = b_.row == 1 && a_has_steps && k_ >= 2 * isa_.width &&
+               (m_ <= most_dot_rows(cache) || n_ < isa_.width / 2);
     // Packing takes about as long as a strip of rows does. It gains more where `b` outgrows the
     // cache, or where its rows fall in the same few sets.
     const Index b_span = k_ * std::max(magnitude(b_.row), n_);
@@ -40,7 +40,7 @@ class Gemm {
     pack_a_ = !a_has_steps && n_ > isa_.panel && magnitude(a_.column) * k_ > cache / 8;
     stage_c_ = c_.column != 1 && n_ > 1;
     in_integers_ = call.options.precision >= Precision::reduced &&
-                   IntegerProduct::gain(machine, m_, n_, k_) > 1.1;
+                   IntegerProduct::gain(machine, m_, n_, k_) > least_gain;
     if (in_integers_) pack_a_ = pack_b_ = true;
     if (machine.threads > 1) {
       threads_ =
@@ -85,6 +85,12 @@ class Gemm {
     Index size;
     std::array<Index, 3> strides;  // Of `a`, `b` and `c`.
   };
+
+  /// Dot products spare transposing `b`, but each must add up its lanes, which only long ones
+  /// repay.
+  [[nodiscard]] Index most_dot_rows(Index cache) const {
+    return std::clamp<Index>(std::min((k_ >> isa_.width_bits) * 3 / 4, cache / 8 / k_), 2, 12);
+  }
 
   /// Lanes run along a row of `c`. The transposed product serves where its columns suit better.
   STEMK_INLINE void read_strides(const GemmCall& call) {
@@ -140,8 +146,9 @@ class Gemm {
     far_ = capped_product(elements, batches_) > cache;
     streams_c_ =
         !stage_c_ && k_ <= 128 && n_ >= 512 && batches_ * m_ * n_ > machine.caches.last / 2;
-    // Unpacked rows of `b` are as many streams, and the hardware prefetcher follows only a few.
-    const bool streams_b = !use_dot_ && !pack_b_ && k_ * n_ > cache && n_ > 4 * isa_.panel;
+    // Distant rows of `b` are as many streams, and the hardware prefetcher follows only a few.
+    const bool streams_b =
+        !use_dot_ && !pack_b_ && k_ * n_ > cache && n_ > 4 * isa_.panel && magnitude(b_.row) > 512;
     // With few rows, fetching `b` from memory takes as long as multiplying by it, so the two must
     // overlap.
     fetch_b_ = pack_b_ && !in_integers_ && m_ <= 128 && k_ * n_ > cache &&
@@ -295,7 +302,8 @@ class Gemm {
         continue;
       }
       const bool is_usual = step == 0 && rows == rows_ && lanes == lanes_;
-      if (!is_usual) bind_block(own, rows, lanes, depth, beta, corner.row);
+      const bool is_as_before = step > first + depth_ && depth == depth_;
+      if (!is_usual && !is_as_before) bind_block(own, rows, lanes, depth, beta, corner.row);
       if (fetch_b_) {
         const bool last = step + depth >= k_;
         ahead->weights.aim(box_of(b, last ? 0 : step + depth, last ? lane + lanes_ : lane),

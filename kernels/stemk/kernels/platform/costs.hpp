@@ -71,6 +71,9 @@ struct IntegerCosts {
   double scaled_sum = 3;  ///< To turn a vector of sums into floats.
 };
 
+/// A larger error is worth only a clear gain in speed, and so is much more memory.
+constexpr double least_gain = 1.1;
+
 /// An amount of each unit.
 using Work = std::array<double, unit_count>;
 

@@ -34,9 +34,6 @@ struct Candidate {
     const bool is_plain = family <= Family::Depthwise && format <= Format::Fp32Pairs;
     return is_plain ? cycles : cycles * least_gain;
   }
-
-  /// A larger error is worth only a clear gain, and so is much more memory.
-  static constexpr double least_gain = 1.1;
 };
 
 /// Nothing if the tiles would be out of proportion to the layer.
@@ -148,8 +145,7 @@ STEMK_COLD inline std::vector<Candidate> candidates(const Geometry& geometry,
   }
   const auto lean =
       std::find_if(all.begin(), all.end(), [](const Candidate& c) { return !c.is_bulky; });
-  if (lean != all.end() && lean->cycles < Candidate::least_gain * all[0].cycles)
-    std::swap(all[0], *lean);
+  if (lean != all.end() && lean->cycles < least_gain * all[0].cycles) std::swap(all[0], *lean);
   return all;
 }
 
