@@ -1,5 +1,7 @@
 // The kernel of a `ThinSum`: register tiles of a few channels by two vectors of frames.
 
+constexpr int tallest_thin_tile = registers == 32 ? 8 : 6;
+
 template <int Rows>
 STEMK_INLINE void thin_tile(const ThinSum& s, Index row, Index frame) {
   const Index outputs = s.output.count;
@@ -37,14 +39,19 @@ STEMK_INLINE void thin_tile(const ThinSum& s, Index row, Index frame) {
   }
 }
 
-/// For `Rows` output channels or more. The output lies apart from all that it reads.
+/// For output channels that tiles of `Rows` rows, and of one fewer, cover exactly. The output lies
+/// apart from all that it reads.
 template <int Rows>
 STEMK_NOINLINE void sum_thin(const ThinSum& s) {
-  const Index last = s.output.count - Rows;
+  const Index rows = s.output.count;
+  const Index in_tall_tiles = rows - (round_up(rows, Rows) - rows) * (Rows - 1);
   for (Index frame = 0; frame < s.frames; frame += Index{2} * width) {
-    // The last tile moves back over the one before it.
-    for (Index row = 0; row < s.output.count; row += Rows)
-      thin_tile<Rows>(s, row < last ? row : last, frame);
+    Index row = 0;
+    for (; row < in_tall_tiles; row += Rows) thin_tile<Rows>(s, row, frame);
+    // A few rows are one tile.
+    if constexpr (2 * Rows > tallest_thin_tile) {
+      for (; row < rows; row += Rows - 1) thin_tile<Rows - 1>(s, row, frame);
+    }
   }
   if (s.activation == Activation::Kind::None) return;
   float* const output = *s.output.base + s.output.offset;
@@ -64,6 +71,5 @@ ThinKernel thin_kernel_of(Index rows) {
 }
 
 inline ThinKernel thin_kernel(Index outputs) {
-  constexpr int tallest = registers == 32 ? 8 : 6;
-  return thin_kernel_of<tallest>(even_piece(outputs, tallest));
+  return thin_kernel_of<tallest_thin_tile>(even_piece(outputs, tallest_thin_tile));
 }
