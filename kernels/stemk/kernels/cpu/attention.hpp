@@ -353,8 +353,10 @@ class Attention {
 
   /// Turns a row of scores into weights.
   void weigh(const Strip& strip, Index i, const Work& work) const {
-    work.totals[strip.row + i] += STEMK_KERNEL(isa_, weigh)(
-        work.scores.from(i, 0).data, length_of(strip, i), work.peaks[strip.row + i]);
+    float& total = work.totals[strip.row + i];
+    if (!is_finite(total)) return;
+    total += STEMK_KERNEL(isa_, weigh)(work.scores.from(i, 0).data, length_of(strip, i),
+                                       work.peaks[strip.row + i]);
   }
 
   /// Zeroes the packed values of each key that has a NaN or infinity, and returns those keys.

@@ -82,9 +82,13 @@ STEMK_INLINE Vec abs(Vec a) {
   return {_mm256_and_ps(a.v, _mm256_castsi256_ps(_mm256_set1_epi32(0x7fffffff)))};
 }
 STEMK_INLINE Vec keep_nan(Vec source, Vec a) {
-  const __m256i bits = _mm256_castps_si256(abs(source).v);
-  const __m256i is_nan = _mm256_cmpgt_epi32(bits, _mm256_set1_epi32(0x7f800000));
-  return {_mm256_or_ps(a.v, _mm256_castsi256_ps(is_nan))};
+#if defined(__GNUC__) || defined(__clang__)
+  __m256 is_nan;  // -ffast-math would take the intrinsic to be always false.
+  asm("vcmpunordps {%1, %1, %0|%0, %1, %1}" : "=x"(is_nan) : "x"(source.v));
+#else
+  const __m256 is_nan = _mm256_cmp_ps(source.v, source.v, _CMP_UNORD_Q);
+#endif
+  return {_mm256_or_ps(a.v, is_nan)};
 }
 STEMK_INLINE Vec nearest(Vec a) {
   return {_mm256_round_ps(a.v, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC)};

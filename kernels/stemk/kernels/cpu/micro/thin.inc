@@ -1,14 +1,16 @@
-// The kernel of a `ThinSum`: register tiles of a few channels by two vectors of frames.
+// The kernel of a `ThinSum`: register tiles of a few channels by two or three vectors of frames.
 
 constexpr int tallest_thin_tile = registers == 32 ? 8 : 6;
 
-template <int Rows>
+/// Only a tile of two vectors may reach beyond the frames.
+template <int Rows, int Vectors = 2>
 STEMK_INLINE void thin_tile(const ThinSum& s, Index row, Index frame) {
   const Index outputs = s.output.count;
   const float* weights = s.weights + row;
-  Vec2 sum[Rows];
+  Vec sum[Rows][Vectors];
   STEMK_UNROLL
-  for (int r = 0; r < Rows; ++r) sum[r] = both(weights[r]);
+  for (int i = 0; i < Rows * Vectors; ++i)
+    sum[i / Vectors][i % Vectors] = splat(weights[i / Vectors]);
   const Channels* source = s.taps;
   for (; source != s.terms; ++source) {
     const float* input = *source->base + source->offset + frame;
@@ -16,26 +18,38 @@ STEMK_INLINE void thin_tile(const ThinSum& s, Index row, Index frame) {
     Index left = source->count;
     do {
       weights += outputs;
-      const Vec2 x = load_vec2(input);
+      Vec x[Vectors];
       STEMK_UNROLL
-      for (int r = 0; r < Rows; ++r) sum[r] = fma(both(weights[r]), x, sum[r]);
+      for (int v = 0; v < Vectors; ++v) x[v] = load(input + Index{v} * width);
+      STEMK_UNROLL
+      for (int r = 0; r < Rows; ++r) {
+        STEMK_UNROLL
+        for (int v = 0; v < Vectors; ++v) sum[r][v] = fma(splat(weights[r]), x[v], sum[r][v]);
+      }
       input += pitch;
     } while (--left != 0);
   }
   for (; source != s.end; ++source) {
     const float* term = *source->base + source->offset + frame + row * source->pitch;
     STEMK_UNROLL
-    for (int r = 0; r < Rows; ++r, term += source->pitch) sum[r] = sum[r] + load_vec2(term);
+    for (int r = 0; r < Rows; ++r, term += source->pitch) {
+      STEMK_UNROLL
+      for (int v = 0; v < Vectors; ++v) sum[r][v] = sum[r][v] + load(term + Index{v} * width);
+    }
   }
   const Index pitch = s.output.pitch;
   const Index count = s.frames - frame;
   float* output = *s.output.base + s.output.offset + frame + row * pitch;
-  if (count >= Index{2} * width) [[likely]] {
+  if (Vectors > 2 || count >= Index{2} * width) [[likely]] {
     STEMK_UNROLL
-    for (int r = 0; r < Rows; ++r, output += pitch) store_vec2(output, sum[r]);
+    for (int r = 0; r < Rows; ++r, output += pitch) {
+      STEMK_UNROLL
+      for (int v = 0; v < Vectors; ++v) store(output + Index{v} * width, sum[r][v]);
+    }
   } else {
     STEMK_UNROLL
-    for (int r = 0; r < Rows; ++r, output += pitch) store_vec2(output, sum[r], count);
+    for (int r = 0; r < Rows; ++r, output += pitch)
+      store_vec2(output, {sum[r][0], sum[r][1]}, count);
   }
 }
 
@@ -45,7 +59,16 @@ template <int Rows>
 STEMK_NOINLINE void sum_thin(const ThinSum& s) {
   const Index rows = s.output.count;
   const Index in_tall_tiles = rows - (round_up(rows, Rows) - rows) * (Rows - 1);
-  for (Index frame = 0; frame < s.frames; frame += Index{2} * width) {
+  Index frame = 0;
+  if constexpr (Rows == 4 && registers == 16) {
+    // Eight sums barely hide their latency. Wider tiles come in pairs, and leave whole narrow ones.
+    constexpr Index wide = Index{3} * width;
+    const Index end = rows == in_tall_tiles ? s.frames / (2 * wide) * (2 * wide) : 0;
+    for (; frame < end; frame += wide) {
+      for (Index row = 0; row < rows; row += Rows) thin_tile<Rows, 3>(s, row, frame);
+    }
+  }
+  for (; frame < s.frames; frame += Index{2} * width) {
     Index row = 0;
     for (; row < in_tall_tiles; row += Rows) thin_tile<Rows>(s, row, frame);
     // A few rows are one tile.
