@@ -430,7 +430,7 @@ TEST_CASE("a worker that gets no scratch leaves its share to the others") {
   CHECK(done == 100);
 }
 
-TEST_CASE("every algorithm keeps the error within the contract") {
+TEST_CASE("every algorithm keeps the error within the contract" * doctest::skip(is_brief())) {
   Random random{1};
   for (LayerCase layer : {LayerCase::of(false, {1, 512, 12, 12}, {16, 512, 3, 3}, 1, 1),
                           LayerCase::of(false, {1, 512, 90}, {16, 512, 11}, 1, 15, 3),
@@ -447,7 +447,8 @@ TEST_CASE("every algorithm keeps the error within the contract") {
   }
 }
 
-TEST_CASE("every algorithm keeps the contract on tones that one-signed weights reject") {
+TEST_CASE("every algorithm keeps the contract on tones that one-signed weights reject" *
+          doctest::skip(is_brief())) {
   constexpr Index tones = 12;  // One a batch item, and alike in all channels.
   Random random{1};
   for (LayerCase layer : {LayerCase::of(false, {tones, 512, 26}, {4, 512, 3}),

@@ -88,7 +88,7 @@ TEST_CASE("attention shares key heads among query heads, and keeps to a window")
 
 TEST_CASE("attention takes several blocks of queries, with the same bits on any threads") {
   Random random{1};
-  AttentionCase problem{333, 333, 300, 200, random};
+  AttentionCase problem{180, 180, 300, 2900, random};
   for (const bool causal : {false, true}) {
     problem.options.causal = causal;
     const Tensor alone = problem.run(stemk::Context{isolated({.threads = 1})}, random);

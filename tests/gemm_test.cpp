@@ -52,6 +52,20 @@ TEST_CASE("gemm is right with a few rows, on either side of the sizes at which i
   });
 }
 
+TEST_CASE("gemm is right with a few rows against a large b, in either order") {
+  for_each_case(8, [](const stemk::Context& context, int seed) {
+    Random random{seed};
+    const Index m = random.between(1, 13);
+    const Index n = random.between(520, 600);
+    const Index k = random.between(520, 600);
+    const bool by_columns = seed % 2 == 1;
+    Tensor b = Tensor::of(by_columns ? Shape{n, k} : Shape{k, n}, Order::Dense, random);
+    if (by_columns) static_cast<View<float>&>(b) = b.transposed();
+    check_gemm(context, Tensor::of({m, k}, Order::Dense, random), b,
+               Tensor::of({m, n}, Order::Dense, random), {1, random.pick({0.0F, 2.5F})});
+  });
+}
+
 TEST_CASE("gemm broadcasts batch axes") {
   for_each_case(60, [](const stemk::Context& context, int seed) {
     Random random{seed};

@@ -140,7 +140,8 @@ TEST_CASE("overlap-save serves the lines of an image") {
   });
 }
 
-TEST_CASE("overlap-save keeps the contract on tones, offsets, positive weights and decays") {
+TEST_CASE("overlap-save keeps the contract on tones, offsets, positive weights and decays" *
+          doctest::skip(is_brief())) {
   for (const Index taps : {200, 4096, 100001}) {
     Random random{1};
     const auto length = static_cast<double>(taps);

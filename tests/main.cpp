@@ -52,8 +52,6 @@ int main(int argc, char** argv) {
   if (test::is_brief()) {
     std::cout << "skipped: most random cases, and the slow tests of accuracy\n";
     context.addFilter("source-file-exclude", "*numerics_test*");
-    context.addFilter("test-case-exclude", "*contract*");
-    context.addFilter("test-case-exclude", "a run that finds the threads busy*");
   }
   return context.run();
 }

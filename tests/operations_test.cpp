@@ -96,6 +96,23 @@ TEST_CASE("normalisations and softmax match the reference over any axes") {
   });
 }
 
+TEST_CASE("softmax tells a NaN from scores whose sums overflow both ways") {
+  for_each_isa([](const stemk::Context& context) {
+    Random random{1};
+    const Tensor scores = Tensor::of({2, 100}, Order::Dense, random);
+    for_each_place(scores.shape(), [&](const Shape& place) {
+      at(scores, place) = place[1] % 2 == 0 ? 3e38F : -3e38F;
+    });
+    at(scores, {1, 41}) = NAN;
+    const Tensor weights{scores.layout(), random};
+    stemk::softmax(context, scores, weights, 1);
+    for (Index i = 0; i < 100; ++i) {
+      CHECK(at(weights, {0, i}) == doctest::Approx(i % 2 == 0 ? 0.02 : 0));
+      CHECK(std::isnan(at(weights, {1, i})));
+    }
+  });
+}
+
 TEST_CASE("a large normalisation has the same bits on any threads, and bears huge values") {
   Random random{1};
   for (const float gain : {1.0F, 1e30F}) {

@@ -143,7 +143,8 @@ TEST_CASE("OpenMP's threads do not keep the mode of the provider's call that sta
 #endif
 
 #ifdef STEMK_TEST_HEAP_SIZE
-TEST_CASE("a run that finds the threads busy claims scratch for one thread only") {
+TEST_CASE("a run that finds the threads busy claims scratch for one thread only" *
+          doctest::skip(is_brief())) {
   Random random{1};
   const LayerCase layer =
       LayerCase::of(false, {1, 32, 40000}, {32, 32, 3}).fill(Order::Dense, random);

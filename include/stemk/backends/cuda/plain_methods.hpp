@@ -13,11 +13,9 @@ inline void launch(Gpu::Turn& turn, const Direct& direct) {
 }
 
 /// Compiles the variant that the planned size takes.
-inline void load_direct(Gpu::Turn& turn, const LayerProblem& problem,
-                        const DirectWeights& weights) {
-  const Division division = best_division({problem, problem.output});
-  turn.load(direct_kernel({problem.spatial_rank(), division.strip, division.batch,
-                           problem.transposed(), weights.finite}));
+inline void load_direct(Gpu::Turn& turn, const LayerProblem& problem, const StridedWeights& weights,
+                        const Divider& divide) {
+  turn.load(direct_kernel(direct_form(problem, weights, divide({problem, problem.output}))));
 }
 
 /// Any layer, on the direct kernel.
@@ -43,7 +41,7 @@ class DirectMethod final : public Method {
       weights_.strides[0] = 1;
     }
     std::swap(weights_.strides[0], weights_.strides[1]);
-    load_direct(turn, problem, weights_);
+    load_direct(turn, problem, weights_, divide);
   }
 
   [[nodiscard]] bool fuses(const Destination& to) const override {
@@ -58,7 +56,7 @@ class DirectMethod final : public Method {
   const Divider& divide_;
   LayerProblem problem_;
   std::shared_ptr<float> memory_;
-  DirectWeights weights_{};
+  StridedWeights weights_{};
 };
 
 /// The view as `[batch, channels, positions]`, copied if its positions are not evenly spaced.
@@ -127,7 +125,7 @@ class GatherMethod final : public Method {
         gather_(gather_of(problem)) {
     turn.fill(one_.get(), 1, 1);
     turn.synchronize();
-    load_direct(turn, gather_, {});
+    load_direct(turn, gather_, {}, best_division);
   }
 
   [[nodiscard]] bool fuses(const Destination& to) const override {
@@ -160,7 +158,7 @@ class GatherMethod final : public Method {
     Shape strides = Layout(shape).strides();
     strides[0] *= problem_.taps();
     strides[1] *= problem_.taps();
-    DirectWeights ones{one_.get(), Shape::filled(shape.rank(), 0)};
+    StridedWeights ones{one_.get(), Shape::filled(shape.rank(), 0)};
     for (int i = 0; i < problem_.spatial_rank(); ++i)
       ones.gather_strides[i] = Layout(kernel_).strides()[2 + i] * positions;
     launch(turn,

@@ -24,7 +24,7 @@ inline bool has_short_axes(const LayerProblem& problem) {
 }
 
 /// A layer's weights as the direct kernel reads them.
-struct DirectWeights {
+struct StridedWeights {
   const float* data;
   Shape strides;  ///< Of `[in / groups, out, kernel...]`.
   bool finite = true;
@@ -33,13 +33,19 @@ struct DirectWeights {
   Shape gather_strides{0, 0, 0};
 };
 
+inline DirectForm direct_form(const LayerProblem& problem, const StridedWeights& weights,
+                              const Division& division) {
+  return {problem.spatial_rank(), division.strip, division.batch, problem.transposed(),
+          weights.finite};
+}
+
 inline Direct describe_direct(const LayerProblem& problem, const View<const float>& input,
-                              const DirectWeights& weights, const Destination& to,
+                              const StridedWeights& weights, const Destination& to,
                               const Divider& divide) {
   const DirectSize size{problem, to.output.layout()};
   const Division division = divide(size);
   Direct direct{};
-  direct.form = {size.rank, division.strip, division.batch, problem.transposed(), weights.finite};
+  direct.form = direct_form(problem, weights, division);
   direct.input = input.data();
   direct.weights = weights.data;
   direct.epilogue = to.epilogue();

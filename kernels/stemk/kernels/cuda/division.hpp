@@ -5,6 +5,7 @@
 #include <functional>
 #include <numeric>
 
+#include "stemk/kernels/cuda/cheapest.hpp"
 #include "stemk/kernels/cuda/destination.hpp"
 
 namespace stemk::inline STEMK_ABI::cuda {
@@ -133,15 +134,11 @@ inline double estimated_microseconds(const DirectSize& size, const Division& div
 }
 
 inline Division best_division(const DirectSize& size) {
-  Division best{};
-  double least = 0;
+  Cheapest<Division> best;
   for_each_division(size, [&](const Division& division) {
-    const double time = estimated_microseconds(size, division);
-    if (least > 0 && time >= least) return;
-    least = time;
-    best = division;
+    best.offer(division, estimated_microseconds(size, division));
   });
-  return best;
+  return best.choice;
 }
 
 /// `best_division`, unless a test or a benchmark chooses for itself.

@@ -4,6 +4,7 @@
 #include <array>
 #include <numeric>
 
+#include "stemk/kernels/cuda/cheapest.hpp"
 #include "stemk/kernels/cuda/device/hopper.hpp"
 #include "stemk/kernels/cuda/lowering.hpp"
 
@@ -69,15 +70,11 @@ inline double estimated_microseconds(const GemmSize& size, const Tiling& tiling,
 }
 
 inline Tiling best_tiling(const GemmSize& size, int multiprocessors) {
-  Tiling best{};
-  double least = 0;
+  Cheapest<Tiling> best;
   for_each_tiling(size, [&](const Tiling& tiling) {
-    const double time = estimated_microseconds(size, tiling, multiprocessors);
-    if (least > 0 && time >= least) return;
-    least = time;
-    best = tiling;
+    best.offer(tiling, estimated_microseconds(size, tiling, multiprocessors));
   });
-  return best;
+  return best.choice;
 }
 
 inline void choose_store_order(ImplicitGemm& gemm, const Tiling& tiling) {

@@ -119,7 +119,7 @@ inline KernelTable micro_kernels() {
     add_tiles<Fp32, 2, 8>(table);
     // Four steps of eight rows would leave no register for `b`.
     add_tiles<Fp32, 3, MultipliesByLane<Vec> ? 6 : 8>(table);
-  } else if constexpr (width >= 8 || indexes_slowly) {
+  } else if constexpr (width >= 8 || is_wasm) {
     // WebAssembly may have no fused multiply-add, and then a product needs a register too.
     add_tiles<Fp32, 3, width >= 8 ? 4 : 3>(table);
   }

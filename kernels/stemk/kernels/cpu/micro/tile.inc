@@ -3,11 +3,10 @@
 /// An `Index` in an inner loop, which takes one register on 32-bit targets too.
 using Offset = std::ptrdiff_t;
 
-/// WebAssembly adds an index to a pointer with an instruction of its own.
 #ifdef __wasm__
-constexpr bool indexes_slowly = true;
+constexpr bool is_wasm = true;
 #else
-constexpr bool indexes_slowly = false;
+constexpr bool is_wasm = false;
 #endif
 
 // The usual register tile.
@@ -195,7 +194,8 @@ struct RegisterTile {
     }
   }
 
-  /// As `take_steps`, for whole vectors. Each address is a pointer plus a constant.
+  /// As `take_steps`, for whole vectors. Each address is a pointer plus a constant, since
+  /// WebAssembly adds an index with an instruction of its own.
   STEMK_INLINE void take_whole_steps(const Product& p, const float* const (&a)[Rows], Offset& in_a,
                                      const float*& b, Index steps) {
     last = lanes - width;
@@ -216,7 +216,7 @@ struct RegisterTile {
       steps = take_steps_by_lane(*this, *p, a, in_a, b, steps);
       if (steps == 0) return;
     }
-    if constexpr (indexes_slowly && Vectors > 1 && !wide) {
+    if constexpr (is_wasm && Vectors > 1 && !wide) {
       if (last == lanes - width) return take_whole_steps(*p, a, in_a, b, steps);
     }
     auto left = static_cast<Offset>(steps);
