@@ -31,7 +31,11 @@ class FastConv final : public Method {
         rules.padded_last_offset[a] = lattice.offset(lattice.pieces() - 1, lattice.taps - 1);
     }
     const Index outputs = Index{sizes.y().outputs} * sizes.x().outputs;
-    const Index least = least_rows(sizes, geometry, machine);
+    const bool streams = streams_in_place(sizes, geometry, machine);
+    const Index least =
+        std::min(least_rows(sizes, geometry, machine), streams ? 3 * isa.rows : index_limit);
+    const Index room =
+        cache * 7 / 8 - (streams ? 2 * static_cast<Index>(weights_of(sizes, geometry)) : 0);
     const Index share = threads > 1 ? ceil_div(volume(geometry.planned), threads) : index_limit;
     const Index granule = isa.panel / std::gcd(isa.panel, phases);
     const auto footprint = [&](const Coord& t, Index block) {
@@ -43,7 +47,7 @@ class FastConv final : public Method {
           return input_layout(geometry, rules, t, sizes.channels, isa).size +
                      sizes.rows(t) * sizes.products * sizes.depth +
                      footprint(t, std::min(channels, 2 * granule)) <=
-                 cache * 7 / 8;
+                 room;
         });
     Index most = granule;
     // Distant weights are prefetched in order, and only a block of one panel reads them so.
@@ -205,6 +209,16 @@ class FastConv final : public Method {
   static bool are_weights_far(const FastSizes& sizes, const Geometry& geometry,
                               const Machine& machine) {
     return weights_of(sizes, geometry) > real(machine.caches.last) / 8;
+  }
+
+  /// Whether the transforms themselves read and write long lines that no near cache holds. What is
+  /// prefetched for them must then outlast a tile's planes and weights, so tiles are kept small.
+  static bool streams_in_place(const FastSizes& sizes, const Geometry& geometry,
+                               const Machine& machine) {
+    const LayerProblem& problem = geometry.problem;
+    return machine.isa.is_narrow() && problem.channels_last && !sizes.y().transforms() &&
+           !are_weights_far(sizes, geometry, machine) &&
+           problem.input.elements() / 2 + problem.output.elements() / 2 > machine.caches.second;
   }
 
   /// Enough rows in a tile to repay fetching the weights, from wherever they fit, and to read long
