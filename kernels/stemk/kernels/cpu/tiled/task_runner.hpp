@@ -246,15 +246,16 @@ class TaskRunner {
     } else if (first_of_tile) {
       aim_input(true, problem.output.shape()[1] - block.first);
     }
+    // A copy or a transform writes a block when its products are done, and not as they go.
+    const bool as_they_go = tile.output.in_place && !tiling().whole_vectors;
     // Rows that are written in order are left to the products or to the hardware prefetcher.
-    const bool in_place = tile.output.in_place;
-    const bool in_order = in_place && (by_strip ? binding_.blocks > 1 || tile.output_lead > 0
-                                                : tile.extent[x_axis] > 512);
-    if (in_order || (in_place && last && !has_next_tile)) return ahead_->output.clear();
-    const ChannelBlock& written = in_place ? next : block;
+    const bool in_order = as_they_go && (by_strip ? binding_.blocks > 1 || tile.output_lead > 0
+                                                  : tile.extent[x_axis] > 512);
+    if (in_order || (as_they_go && last && !has_next_tile)) return ahead_->output.clear();
+    const ChannelBlock& written = as_they_go ? next : block;
     ahead_->output.aim(
         box(data_.output, binding_.output, tiling().output, binding_.sweep.output_origin,
-            tile_index_ + (in_place && last ? 1 : 0), {written.first, written.count}),
+            tile_index_ + (as_they_go && last ? 1 : 0), {written.first, written.count}),
         work * real(block.count));
   }
 
