@@ -134,13 +134,15 @@ inline Tiling tile_channels(Format format, const Geometry& geometry, const Machi
   }
   const Index reduction = std::clamp<Index>(steps, 64, depth_block);
   const Index granule = panel / std::gcd(panel, problem.groups == 1 ? phases : 1);
-  Index most = std::max(granule, cache / 2 / reduction / phases);
-  // Nothing prefetches the first block's weights. That matters if there are few positions.
-  if (volume(geometry.planned) <= 384 &&
-      repays_prefetching(real(geometry.weights()), geometry.multiply_adds(), machine))
-    most = std::min(
-        most,
-        std::max(round_up(cache / 8 / std::max<Index>(steps, 1) / phases, granule), 2 * granule));
+  // Nothing prefetches the first block's weights, so with few positions the blocks are small.
+  const bool starts_cold =
+      volume(geometry.planned) <= 384 &&
+      repays_prefetching(real(geometry.weights()), geometry.multiply_adds(), machine);
+  const Index cold_block =
+      starts_cold
+          ? std::max(round_up(cache / 8 / std::max<Index>(steps, 1) / phases, granule), 2 * granule)
+          : index_limit;
+  const Index most = std::clamp(cache / 2 / reduction / phases, granule, cold_block);
   const Index widest = std::min(most, problem.out_channels);
   const Index inputs = ceil_div(widest, problem.out_per_group()) * problem.in_per_group();
   // Weights that do not stay in the cache need a larger tile to repay fetching them.

@@ -93,7 +93,7 @@ template <int Rows>
 STEMK_INLINE void add_variants(KernelTable& table) {
   constexpr int lanes = panel_vectors * width;
   constexpr bool unrolls = registers == 16 && lanes == line_floats;
-  if constexpr (Rows == panel_rows || Rows == 4)
+  if constexpr (Rows >= 4 && Rows <= panel_rows && Rows % 2 == 0)
     table.add(
         {short_kernel<Rows, panel_vectors>, Format::Fp32, Rows, panel_vectors, TileLoop::Short});
   if constexpr (unrolls && Rows >= 4) table.add(unrolled_kernel<Rows, 1, lanes>());

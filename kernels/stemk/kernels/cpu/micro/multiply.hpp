@@ -40,7 +40,7 @@ class Cover {
   [[nodiscard]] STEMK_INLINE MicroKernelFunction best_variant(const Isa& isa, const Product& p,
                                                               const MicroKernel& kernel,
                                                               Index tile_lanes) const {
-    return tile_lanes == kernel.vectors * isa.width ? KernelTable::variant(kernel, loop_, p).run
+    return tile_lanes == kernel.vectors * isa.width ? KernelTable::variant(kernel, loop_, p)
                                                     : kernel.run;
   }
 

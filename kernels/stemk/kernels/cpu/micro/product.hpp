@@ -181,14 +181,14 @@ class KernelTable {
   }
   /// The variant of one of the table's kernels that has this loop and suits `p`, or else that
   /// kernel.
-  [[nodiscard]] static const MicroKernel& variant(const MicroKernel& general, TileLoop loop,
-                                                  const Product& p) {
+  [[nodiscard]] static MicroKernelFunction variant(const MicroKernel& general, TileLoop loop,
+                                                   const Product& p) {
     for (const MicroKernel* k = &general + 1; k->loop != TileLoop::General; ++k) {
       if (k->loop == loop && (k->a_step == 0 || k->a_step == p.a_step) &&
           (k->b_step == 0 || k->b_step == p.b_step))
-        return *k;
+        return k->run;
     }
-    return general;
+    return general.run;
   }
   [[nodiscard]] bool has(Format format) const { return tallest(format, 1).rows > 0; }
 

@@ -1,24 +1,11 @@
 // Rounds blocks of floats to integers. quantiser.hpp describes the method.
 
-struct Greater {
-  STEMK_INLINE static Vec of(Vec a, Vec b) { return max(a, b); }
-};
 struct Plus {
   STEMK_INLINE static Vec of(Vec a, Vec b) { return a + b; }
 };
 struct PlusAsInts {
   STEMK_INLINE static Vec of(Vec a, Vec b) { return as_floats(as_words(a) + as_words(b)); }
 };
-
-template <class Combine, int Lanes = width / 2>
-STEMK_INLINE float across_lanes(Vec a) {
-  Vec b = a;
-  swap_lanes<Lanes>(a, b);
-  if constexpr (Lanes > 1) return across_lanes<Combine, Lanes / 2>(Combine::of(a, b));
-  float lanes[width];
-  store(lanes, Combine::of(a, b));
-  return lanes[0];
-}
 
 // Two Hadamard matrices of order 4, each of which doubles a norm. Neither undoes the other.
 

@@ -50,12 +50,12 @@ inline float peak_of(float* scores, Index length, float least) {
   Largest largest{splat(least), splat(0)};
   reduce_row<false>(largest, scores, length);
   if (is_nan(sum_of(largest.sum))) [[unlikely]] {
-    // So it also is where sums of both signs overflow.
+    // Sums that overflow in both directions give a NaN too.
     for (Index i = 0; i < length; ++i) {
       if (is_nan(scores[i])) return scores[i];
     }
   }
-  return largest_of(largest.value);
+  return across_lanes<Greater>(largest.value);
 }
 
 /// Replaces each score by `e^(score - peak)`, and returns their sum.

@@ -41,13 +41,17 @@ STEMK_INLINE float sum_of(Vec a) {
   return (lanes[0] + lanes[1]) + (lanes[2] + lanes[3]);
 }
 
-template <int Lanes = width / 2>
-STEMK_INLINE float largest_of(Vec a) {
+struct Greater {
+  STEMK_INLINE static Vec of(Vec a, Vec b) { return max(a, b); }
+};
+
+template <class Combine, int Lanes = width / 2>
+STEMK_INLINE float across_lanes(Vec a) {
   Vec b = a;
   swap_lanes<Lanes>(a, b);
-  if constexpr (Lanes > 1) return largest_of<Lanes / 2>(max(a, b));
+  if constexpr (Lanes > 1) return across_lanes<Combine, Lanes / 2>(Combine::of(a, b));
   float lanes[width];
-  store(lanes, max(a, b));
+  store(lanes, Combine::of(a, b));
   return lanes[0];
 }
 

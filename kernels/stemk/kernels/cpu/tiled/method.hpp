@@ -74,7 +74,7 @@ class Method {
   /// Returns false to have `repair` called for each slice, likewise.
   virtual bool compute(const Task& task) const = 0;
   virtual void repair(const Task& /*task*/, Slice /*slice*/) const {}
-  /// The packed weights to prefetch while a block computes: its own, but a little further on.
+  /// The packed weights to prefetch while a block computes, which are the next to be read.
   [[nodiscard]] virtual MemoryBox weights_ahead(std::size_t /*block*/) const { return {}; }
 
   std::string name;
