@@ -32,8 +32,7 @@ class FastConv final : public Method {
     }
     const Index outputs = Index{sizes.y().outputs} * sizes.x().outputs;
     const bool streams = streams_in_place(sizes, geometry, machine);
-    const Index least =
-        std::min(least_rows(sizes, geometry, machine), streams ? 3 * isa.rows : index_limit);
+    const Index least = least_rows(sizes, geometry, machine);
     const Index room =
         cache * 7 / 8 - (streams ? 2 * static_cast<Index>(weights_of(sizes, geometry)) : 0);
     const Index share = threads > 1 ? ceil_div(volume(geometry.planned), threads) : index_limit;
@@ -87,13 +86,16 @@ class FastConv final : public Method {
     input_row_ =
         spread_pitch(sizes_.depth + (sizes_.channels % isa_.width != 0 ? isa_.width - 1 : 0));
     input_plane_ = spread_pitch(rows * input_row_);
-    output_plane_ = spread_pitch(rows * lanes_);
+    // Where no other block needs the input, sums overwrite the planes that are used up, which
+    // spares the cache. A product's sum is at most one plane further on than its input.
+    const bool overwrites = tiling.blocks.size() == 1 && lanes_ <= input_row_;
+    output_plane_ = overwrites ? input_plane_ : spread_pitch(rows * lanes_);
     const Index line = std::max(tiling.input.windows[x_axis].elements(tiling.tile[x_axis]) *
                                     round_up(sizes_.channels, isa_.width),
                                 tiling.tile[x_axis] * lanes_);
     line_ = sizes_.y().transforms() && sizes_.x().transforms() ? spread_pitch(line) : 0;
-    sums_ = sizes_.products * input_plane_;
-    line_buffer_ = sums_ + sizes_.points * output_plane_;
+    inputs_ = (overwrites ? 2 : sizes_.points) * output_plane_;
+    line_buffer_ = inputs_ + sizes_.products * input_plane_;
     work_size = line_buffer_ + std::max(sizes_.y().points() * line_, repair_.buffer_size());
     density = real(sizes_.products * sizes_.depth * phases_) /
               real(Index{sizes_.y().outputs} * sizes_.x().outputs);
@@ -118,7 +120,7 @@ class FastConv final : public Method {
       for (Index piece = 0, count = 1; piece < std::ssize(pieces_); piece += count) {
         count = adjacent_pieces(piece, input, slice);
         const float* from = task.input + offset + pieces_[to_size(piece)].in(input);
-        float* to = task.work + row * input_row_ + piece * sizes_.channels + slice.first;
+        float* to = task.work + inputs_ + row * input_row_ + piece * sizes_.channels + slice.first;
         Transform down{.points = y.points(),
                        .from = from,
                        .to = to,
@@ -163,7 +165,7 @@ class FastConv final : public Method {
   bool compute(const Task& task) const override {
     const Index lanes =
         round_up((phases_ - 1) * tiling.block + tiling.blocks[task.block].count, isa_.width);
-    float* const sums = task.work + sums_;
+    float* const sums = task.work;
     BoundProduct bound;
     Product p{.rows = sizes_.rows(task.tile->extent),
               .lanes = lanes,
@@ -177,24 +179,24 @@ class FastConv final : public Method {
               .addend_row = lanes_};
     bound.bind(isa_, p);
     const bool is_fourier = sizes_.products > sizes_.points;
-    for (int product = 0; product < sizes_.products; ++product) {
-      if (product == sizes_.products - 1 && sizes_.last_depth < p.depth) {
-        p.depth = sizes_.last_depth;
-        bound.bind(isa_, p);
-      }
+    const auto operands = [&](Index index) -> Operands {
+      const auto product = static_cast<int>(index);
       const int sum = is_fourier ? FourierPoints::sum_of(product) : product;
       const int addend = is_fourier ? FourierPoints::addend_of(product) : -1;
-      bound.run(isa_,
-                {task.work + product * input_plane_, weights_.at(task.block, product),
-                 sums + sum * output_plane_, addend < 0 ? nullptr : sums + addend * output_plane_},
-                task.ahead);
+      return {task.work + inputs_ + product * input_plane_, weights_.at(task.block, product),
+              sums + sum * output_plane_, addend < 0 ? nullptr : sums + addend * output_plane_};
+    };
+    const Index whole = sizes_.products - (sizes_.last_depth < p.depth ? 1 : 0);
+    bound.run_each(isa_, whole, operands, task.ahead);
+    if (whole < sizes_.products) {
+      p.depth = sizes_.last_depth;
+      multiply(isa_, p, operands(whole), task.ahead);
     }
     return transform_sums(task, sums, lanes, weights_.bias(task.block));
   }
 
   void repair(const Task& task, Slice slice) const override {
-    repair_.run(task, slice, tiling.blocks[task.block].count, task.work + sums_,
-                task.work + line_buffer_);
+    repair_.run(task, slice, tiling.blocks[task.block].count, task.work, task.work + line_buffer_);
   }
 
   [[nodiscard]] MemoryBox weights_ahead(std::size_t block) const override {
@@ -227,9 +229,10 @@ class FastConv final : public Method {
                           const Machine& machine) {
     const double weights = weights_of(sizes, geometry);
     const bool has_short_runs = !geometry.problem.channels_last && sizes.y().transforms();
-    const Index wanted = has_short_runs || weights > real(machine.caches.last) / 4 ? 168
-                         : weights > real(machine.caches.second) / 2               ? 48
-                                                                                   : 24;
+    const Index wanted = streams_in_place(sizes, geometry, machine) ? 3 * machine.isa.rows
+                         : has_short_runs || weights > real(machine.caches.last) / 4 ? 168
+                         : weights > real(machine.caches.second) / 2                 ? 48
+                                                                                     : 24;
     const Index affordable = (Index{3} << 20) / sizes.products / sizes.depth;
     return std::clamp<Index>(affordable, machine.isa.rows, wanted);
   }
@@ -317,7 +320,7 @@ class FastConv final : public Method {
   Index input_plane_ = 0;
   Index lanes_ = 0;
   Index output_plane_ = 0;
-  Index sums_ = 0;  // Where they begin.
+  Index inputs_ = 0;  // Where they begin. The sums come first.
   Index line_buffer_ = 0;
   Index line_ = 0;  // Between two points of a line that is transformed along one axis of two.
   Index weights_lead_ = 0;  // How far ahead to prefetch the weights, at most.

@@ -154,7 +154,8 @@ class BoundProduct {
     p.sweeps_c = p.c_ahead > 0 && p.panel > 0 && p.c_row == p.lanes && p.depth >= isa.rows;
     p.ahead_step = p.sweeps_c ? ceil_div(isa.rows * isa.panel, p.depth) : p.b_step;
     if (p.sweeps_c) p.fetch_c = false;
-    cover_.make(isa, p, 0, p.rows, best_loop(isa, p));
+    loop_ = best_loop(isa, p);
+    cover_.make(isa, p, 0, p.rows, loop_);
     one_pass_ = p.tap_count * p.depth <= p.sum_block && !p.fetch_a;
   }
 
@@ -166,8 +167,55 @@ class BoundProduct {
     for (const Rectangle& area : cover_) area.kernel(product_, area, operands, nullptr);
   }
 
+  /// As `run` for a product that is not empty, with the operands `of(0)` to `of(count - 1)`. A
+  /// small one would not repay planning its prefetches, so several share a queue.
+  template <class OperandsOf>
+  void run_each(const Isa& isa, Index count, OperandsOf of, Lookaheads* ahead) const {
+    const KernelProduct& p = product_;
+    const Index work = p.rows * p.lanes * p.tap_count * p.depth;
+    if (!one_pass_ || ahead == nullptr || 2 * work > slab_work(isa)) {
+      for (Index i = 0; i < count; ++i) run(isa, of(i), ahead);
+      return;
+    }
+    const Index together = even_piece(count, slab_work(isa) / work);
+    PrefetchQueue::Range ranges[most_ranges];
+    for (Index i = 0; i < count;) {
+      const Index products = std::min(together, count - i);
+      PrefetchQueue queue{ranges, ranges};
+      const Index segments = ahead->take(real(products * work), queue.end, ranges + most_ranges);
+      set_pace(queue, segments, products * count_runs(isa, p, p.rows), p.depth);
+      for (const Index end = i + products; i < end; ++i) {
+        const Operands x = of(i);
+        for (const Rectangle& area : cover_)
+          area.kernel(p, area, x, queue.range != queue.end ? &queue : nullptr);
+      }
+    }
+  }
+
  private:
   static constexpr Index most_ranges = 512;
+
+  /// The multiply-adds that repay planning a queue of prefetches.
+  static Index slab_work(const Isa& isa) { return isa.width * 131072; }
+
+  static Index strip_rows(const Isa& isa, const Product& p) {
+    return is_integer(p.format) ? isa.quantiser(p.format).kind.rows : isa.rows;
+  }
+
+  /// About how many times register tiles go through a tap, in so many rows.
+  static Index count_runs(const Isa& isa, const Product& p, Index rows) {
+    const Index panel = rows > 2 || p.panel > 0 ? isa.panel : 2 * isa.panel;
+    const Index height = p.lanes < isa.panel ? most_tile_rows : strip_rows(isa, p);
+    return p.tap_count * ceil_div(rows, height) * ceil_div(p.lanes, panel);
+  }
+
+  /// Spreads a queue's segments over `runs` of `depth` steps.
+  static void set_pace(PrefetchQueue& queue, Index segments, Index runs, Index depth) {
+    if (segments == 0) return;
+    const Index each = ceil_div(segments, runs);
+    queue.interval = std::max<Index>(8, round_up(ceil_div(depth, each), unrolled_steps));
+    queue.burst = ceil_div(each, ceil_div(depth, queue.interval));
+  }
 
   STEMK_INLINE static TileLoop best_loop(const Isa& isa, const KernelProduct& p) {
     if (p.sweeps_c) return TileLoop::General;
@@ -223,10 +271,9 @@ class BoundProduct {
     PrefetchQueue::Range ranges[most_ranges];
     // A slab has enough rows to repay its planning, and few enough for the next slab's to wait in
     // the cache.
-    const Index strip = is_integer(p.format) ? isa.quantiser(p.format).kind.rows : isa.rows;
+    const Index strip = strip_rows(isa, p);
     Index height = strip;
-    while (height < p.rows && (!p.fetch_a || height * p.lanes * steps < isa.width * 32768) &&
-           height * p.lanes * steps < isa.width * 131072)
+    while (height < p.rows && height * p.lanes * steps < slab_work(isa) / (p.fetch_a ? 4 : 1))
       height *= 2;
     Cover slab;
     for (Index row = 0, end = 0; row < p.rows; row = end) {
@@ -240,16 +287,8 @@ class BoundProduct {
         segments += ahead->take(work, queue.end, ranges + most_ranges);
       }
       const bool whole = end - row == p.rows;
-      if (!whole) slab.make(isa, p, row, end, best_loop(isa, p));
-      if (segments > 0 && steps > 0) {
-        const Index panel = end - row > 2 || p.panel > 0 ? isa.panel : 2 * isa.panel;
-        const Index height_of_tile = p.lanes < isa.panel ? most_tile_rows : strip;
-        const Index runs =
-            p.tap_count * ceil_div(end - row, height_of_tile) * ceil_div(p.lanes, panel);
-        const Index each = ceil_div(segments, runs);
-        queue.interval = std::max<Index>(8, round_up(ceil_div(p.depth, each), unrolled_steps));
-        queue.burst = ceil_div(each, ceil_div(p.depth, queue.interval));
-      }
+      if (!whole) slab.make(isa, p, row, end, loop_);
+      if (steps > 0) set_pace(queue, segments, count_runs(isa, p, end - row), p.depth);
       for (const Rectangle& area : whole ? cover_ : slab)
         area.kernel(p, area, x, segments > 0 ? &queue : nullptr);
     }
@@ -269,6 +308,7 @@ class BoundProduct {
 
   KernelProduct product_;
   Cover cover_;
+  TileLoop loop_ = TileLoop::General;
   bool one_pass_ = false;
 };
 

@@ -58,6 +58,7 @@ class TaskRunner {
     if (!own_tile_) task_.tile = &own_tile_.emplace();
     binding_.bind_tile(place_at(index, binding_.tiles), *own_tile_);
     loaded_ = {};
+    if (cold_blocks_ == 0 && !own_tile_->prefetches) task_.ahead = nullptr;
   }
 
   STEMK_INLINE void run_block(std::size_t index) {
