@@ -217,6 +217,24 @@ TEST_CASE("every algorithm is right on first layers, last layers, and one or two
   CHECK(seen.contains("direct along positions"));
 }
 
+TEST_CASE("every algorithm is right on layers with up to three filters over whole vectors") {
+  std::set<std::string> seen;
+  for (int seed = 0; seed < seeds(32); ++seed) {
+    CAPTURE(seed);
+    Random random{seed};
+    const Index groups = random.between(1, 2);
+    const Index in = 16 * random.pick({1, 2, 13});
+    LayerCase layer =
+        LayerCase::of(false, {1, groups * in, random.between(1, 3), random.between(80, 100)},
+                      {groups * (1 + seed % 3), in, 1, random.between(4, 7)}, random.between(1, 2),
+                      0, random.between(1, 2), groups);
+    layer.fill(seed % 4 == 3 ? any_order(random) : Order::ChannelsLast, random);
+    if (seed % 5 == 4) layer.spoil(random);
+    check_algorithms(layer, seed % 5 < 2, first_to_last, random, seen);
+  }
+  CHECK(seen.contains("direct along channels by dot products"));
+}
+
 TEST_CASE("with every algorithm, a NaN or infinity reaches exactly the outputs that depend on it") {
   std::set<std::string> seen;
   for (int seed = 0; seed < seeds(200); ++seed) {

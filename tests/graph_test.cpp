@@ -121,6 +121,29 @@ TEST_CASE("a layer's weights take over a positive gain before a leaky ReLU") {
   }
 }
 
+TEST_CASE("layers that share a ReLU each apply it, unless something else reads it") {
+  Random random{1};
+  const stemk::Context context{isolated()};
+  const Activation relu = Activation::leaky_relu(0.1F);
+  const Tensor input = Tensor::of({1, 3, 20}, Order::Dense, random);
+  const Tensor w = Tensor::of({3, 3, 3}, Order::Dense, random);
+  const Tensor activated = rounded(reference_fused(exactly(input), {.activation = relu}));
+  const Expected layer = reference_conv(false, activated, w, Tensor{}, {{1}, {0, 0}, {1}, 1, {0}});
+  for (const bool is_output : {false, true}) {
+    Graph graph;
+    const Value x = graph.apply(graph.input(input.layout()), relu);
+    graph.output(graph.conv(x, w));
+    graph.output(is_output ? x : graph.conv(x, w));
+    Network network{context, graph};
+    CHECK(count_of(network.describe(), "leaky_relu)") == (is_output ? 0 : 2));
+    const Tensor first{layer.shape, random};
+    const Tensor second{is_output ? input.shape() : layer.shape, random};
+    network.run({input}, {first, second});
+    check_result(first, layer);
+    check_result(second, is_output ? exactly(activated) : layer);
+  }
+}
+
 TEST_CASE("random graphs match the reference when they are streamed") {
   for_each_case(160, [](const stemk::Context& context, int seed) {
     Random random{seed};

@@ -267,6 +267,21 @@ TEST_CASE("a layer applies any activation to its input, before the padding, and 
   });
 }
 
+TEST_CASE("a layer activates the tiles of a long line that need no padding") {
+  for_each_case(12, [](const stemk::Context& context, int seed) {
+    Random random{seed};
+    LayerCase layer =
+        LayerCase::of(false, {2, 20, 9000}, {2, 20, 3}, 1 + seed / 8, 2, 1 + seed % 3 % 2)
+            .fill(seed % 2 == 0 ? Order::Dense : Order::ChannelsLast, random);
+    const AnyActivation before{random, 20, false};
+    layer.options.input_activation = before;
+    INFO(layer.description());
+    const Tensor activated = rounded(reference_fused(exactly(layer.input), {.activation = before}));
+    check_result(run(layer.plan(context), layer.input),
+                 reference_conv(false, activated, layer.weights, layer.bias, layer.options));
+  });
+}
+
 TEST_CASE("a stream applies its input activation") {
   Random random{1};
   const Tensor input = Tensor::of({1, 3, 50}, Order::Dense, random);

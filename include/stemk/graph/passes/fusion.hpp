@@ -63,7 +63,11 @@ class Fusion {
   using Kind = Operator::Kind;
 
   Fusion(const Dataflow& flow, bool streams)
-      : nodes_(flow.nodes), uses_(count_uses(flow)), streams_(streams) {}
+      : nodes_(flow.nodes), uses_(count_uses(flow)), layer_uses_(uses_.size()), streams_(streams) {
+    for (const Node& node : nodes_) {
+      if (node.op->kind == Kind::Layer) ++layer_uses_[node.operands[input_slot]];
+    }
+  }
 
   /// Whether a node's epilogue does nothing from `slot` on.
   static bool is_free_from(const Node& node, std::size_t slot) {
@@ -122,19 +126,28 @@ class Fusion {
   /// A layer takes over zero padding, and an activation before that.
   void fuse_input(Node& node) {
     NodeId& input = node.operands[input_slot];
-    if (uses_[input] > 1) return;
-    if (std::shared_ptr<const Operator> padded = node.op->after(*nodes_[input].op)) {
+    if (std::shared_ptr<const Operator> padded =
+            uses_[input] == 1 ? node.op->after(*nodes_[input].op) : nullptr) {
       node.op = std::move(padded);
       input = nodes_[input].operands[input_slot];
     }
     const Node& before = nodes_[input];
-    if (streams_ || uses_[input] > 1 || before.op->kind != Kind::Pointwise || !before.activates() ||
-        before.activation.is_gate() || before.has(addend_slot) ||
+    if (streams_ || !may_leave(input) || before.op->kind != Kind::Pointwise ||
+        !before.activates() || before.activation.is_gate() || before.has(addend_slot) ||
         !is_free_from(before, scale_slot) || !suits(before, node))
       return;
     if (before.has(gain_slot) && !pass_gain_on(before, node)) return;
     node.input_activation = before.activation;
     input = before.operands[input_slot];
+  }
+
+  /// Whether an activation can be left to those that read it. A few layers can each do a ReLU as
+  /// they stage their input, for less than it costs to write it to memory and read it back.
+  [[nodiscard]] bool may_leave(NodeId id) const {
+    if (uses_[id] == 1) return true;
+    const Activation::Kind kind = nodes_[id].activation.kind;
+    return uses_[id] <= 4 && uses_[id] == layer_uses_[id] &&
+           (kind == Activation::Kind::LeakyRelu || kind == Activation::Kind::Clamp);
   }
 
   /// A modest positive number can come after a leaky ReLU as well as before it.
@@ -150,6 +163,7 @@ class Fusion {
 
   const std::vector<Node>& nodes_;
   std::vector<std::size_t> uses_;
+  std::vector<std::size_t> layer_uses_;  // Those as a layer's input.
   bool streams_;
 };
 

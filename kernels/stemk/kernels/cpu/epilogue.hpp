@@ -145,17 +145,18 @@ class ChannelTerms {
   View<const float> views_[3];  // From `first_term` on.
 };
 
-/// Applies a layer's input activation in place, to values from `channel` on. Their channels are
+/// Applies a layer's input activation to values from `channel` on. Their channels are
 /// either the rows of the plane or its lanes.
 inline void activate_input(const Isa& isa, const Activation& activation, Index channel,
-                           bool rows_are_channels, Extent extent, Plane<float> values) {
+                           bool rows_are_channels, Extent extent, Plane<const float> from,
+                           Plane<float> to) {
   const auto parameter = [&](std::span<const float> all) -> Plane<const float> {
     const Index stride = stride_of(all);
     return {all.data() + channel * stride, rows_are_channels ? stride : 0,
             rows_are_channels || stride == 0};
   };
-  isa.activation(activation.kind)({extent, values.read_only(), parameter(activation.by_channel[0]),
-                                   parameter(activation.by_channel[1]), values, activation.first,
+  isa.activation(activation.kind)({extent, from, parameter(activation.by_channel[0]),
+                                   parameter(activation.by_channel[1]), to, activation.first,
                                    activation.second});
 }
 

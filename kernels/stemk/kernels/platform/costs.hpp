@@ -71,6 +71,9 @@ struct IntegerCosts {
   double scaled_sum = 3;  ///< To turn a vector of sums into floats.
 };
 
+/// To add up the lanes of a vector of sums, from timings on a Zen 3.
+constexpr double folding_cycles = 4;
+
 /// A larger error is worth only a clear gain in speed, and so is much more memory.
 constexpr double least_gain = 1.1;
 

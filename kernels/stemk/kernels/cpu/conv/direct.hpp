@@ -172,7 +172,7 @@ class Direct final : public Method {
     Coord lines{1, 1, 1, 1};
     const Patch& input = operand(tile);
     const TapList& list = taps_[2 * part.set + (input.in_place ? 1 : 0)];
-    const Index channels_a_step = format_ == Format::Fp32Pairs ? 2 : 1;
+    const Index channels_a_step = floats_a_step(format_, isa_.width);
     const Index input_step =
         list.run > 1 && inputs_ == 1 ? list.step : tile.input.channel * channels_a_step;
     Product p{.depth = weights_.depth() * list.run,

@@ -15,20 +15,22 @@ inline double lane_waste(const Isa& isa, Index lanes) {
 /// The best format for fp32 weights.
 inline Format plain_format(Lanes lanes, const Geometry& geometry, const Isa& isa) {
   const LayerProblem& problem = geometry.problem;
-  if (lanes == Lanes::Positions) return Format::Fp32;
-  const Index filters = problem.out_per_group();
-  const bool is_narrow = filters <= isa.width * 3 / 2;
-  return is_narrow && isa.kernels.has(Format::Fp32Pairs) && geometry.phase_count == 1 &&
-                 problem.in_per_group() % 2 == 0 && geometry.reduction() >= 8 &&
-                 volume(geometry.planned) >= 32
-             ? Format::Fp32Pairs
-             : Format::Fp32;
+  if (lanes == Lanes::Positions || geometry.phase_count > 1 || volume(geometry.planned) < 32)
+    return Format::Fp32;
+  // Sums must be long enough to repay adding up their lanes.
+  const auto suits = [&](Format format, Index most_filters) {
+    const Index floats = floats_a_step(format, isa.width);
+    return isa.kernels.has(format) && problem.out_per_group() <= most_filters &&
+           problem.in_per_group() % floats == 0 && geometry.reduction() >= 4 * floats;
+  };
+  if (suits(Format::Fp32Vectors, std::min<Index>(3, isa.width / 2 - 1))) return Format::Fp32Vectors;
+  return suits(Format::Fp32Pairs, isa.width * 3 / 2) ? Format::Fp32Pairs : Format::Fp32;
 }
 
 /// The steps of a product for so many input channels.
 inline Index steps_for(Index channels, Format format, const Isa& isa) {
   return is_integer(format) ? Blocks{isa.quantiser(format), channels}.words()
-                            : channels / (format == Format::Fp32Pairs ? 2 : 1);
+                            : channels / floats_a_step(format, isa.width);
 }
 
 /// Short lines leave lanes empty, and thin ones cost more to begin than to compute.

@@ -32,13 +32,14 @@ class DirectWeights {
       : format_(tiling.format),
         inputs_(geometry.problem.in_per_group()),
         depth_(steps_for(inputs_, format_, isa)),
+        group_(floats_a_step(format_, isa.width)),
         block_(tiling.block) {
     if (is_integer(format_)) blocks_ = {isa.quantiser(format_), inputs_};
     const WeightReader weights{geometry, constants};
     sets_ = phase_sets(geometry, weights, geometry.problem.groups == 1);
     const Index widest = cut_into_parts(tiling, geometry.problem.out_per_group());
     panel_ = panel_for(widest, tiling, isa);
-    step_size_ = format_ == Format::Fp32Pairs ? 2 * panel_ : is_half(format_) ? panel_ / 2 : panel_;
+    step_size_ = is_half(format_) ? panel_ / 2 : panel_ * group_;
     lay_out(tiling.lanes, isa);
     for (std::size_t block = 0; block < tiling.blocks.size(); ++block) {
       for (std::size_t part = first_part_[block]; part < first_part_[block + 1]; ++part)
@@ -105,6 +106,7 @@ class DirectWeights {
     if (tiling.lanes == Lanes::Positions)
       return filters % isa.rows == 0 || filters > most_tile_rows ? isa.rows : filters;
     if (format_ == Format::Fp32Pairs) return std::min(isa.width, round_up(filters, isa.width / 2));
+    if (format_ == Format::Fp32Vectors) return 1;
     if (is_integer(format_)) return isa.quantiser(format_).panel();
     return is_half(format_) ? isa.panel : isa.panel_for(filters, volume(tiling.tile));
   }
@@ -159,8 +161,8 @@ class DirectWeights {
         const std::uint16_t bits = format_ == Format::Fp16 ? truncated<Float16>(values[step]).bits
                                                            : truncated<BFloat16>(values[step]).bits;
         std::memcpy(reinterpret_cast<char*>(panel) + 2 * lane, &bits, 2);
-      } else if (format_ == Format::Fp32Pairs) {
-        std::copy_n(values + 2 * step, 2, panel + 2 * lane);
+      } else if (group_ > 1) {
+        std::copy_n(values + group_ * step, group_, panel + group_ * lane);
       } else {
         panel[lane] = values[step];
       }
@@ -170,6 +172,7 @@ class DirectWeights {
   Format format_;
   Index inputs_;
   Index depth_;
+  Index group_;  // The channels in a step, if not of integers.
   Index block_;
   Index panel_ = 0;
   Index step_size_ = 0;

@@ -67,6 +67,8 @@ class Estimate {
         p.rows = std::exchange(p.lanes, line);
       } else if (format == Format::Fp32Pairs) {
         p.panel = isa_.width;
+      } else if (format == Format::Fp32Vectors) {
+        p.panel = 1;
       } else if (is_integer(format)) {
         add_integer_work(p, extent, count, parts);
       } else if (is_half(format)) {
@@ -207,7 +209,7 @@ class Estimate {
       const MicroKernel& kernel =
           *std::find_if(isa_.kernels.begin(), isa_.kernels.end(),
                         [&](const MicroKernel& k) { return k.run == area.kernel; });
-      const Index lanes = kernel.vectors * isa_.width / (p.format == Format::Fp32Pairs ? 2 : 1);
+      const Index lanes = kernel.vectors * isa_.width / floats_a_step(p.format, isa_.width);
       const double tiles = count * real((area.end_row - area.row) / kernel.rows *
                                         ceil_div(area.end_lane - area.lane, lanes));
       const double vectors = kernel.vectors * turns_;
@@ -231,6 +233,8 @@ class Estimate {
             tiles * steps * std::max(0.0, 2.5 * fetch - cycles);
       }
       work_[written_vectors] += tiles * passes * sums;
+      if (p.format == Format::Fp32Vectors)
+        work_[kernel_cycles] += tiles * passes * sums * folding_cycles;
       work_[register_tiles] += tiles * passes;
       work_[tap_runs] += tiles * real(p.tap_count);
       work_[kernel_calls] += count * passes;

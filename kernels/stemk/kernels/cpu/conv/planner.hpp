@@ -31,7 +31,7 @@ struct Candidate {
 
   /// Lower is better.
   [[nodiscard]] double score() const {
-    const bool is_plain = family <= Family::Depthwise && format <= Format::Fp32Pairs;
+    const bool is_plain = family <= Family::Depthwise && format <= Format::Fp32Vectors;
     return is_plain ? cycles : cycles * least_gain;
   }
 };

@@ -34,7 +34,8 @@ class ScalarLayer final : public LayerKernel {
   STEMK_COLD void compute(const LayerCall& call, const StepList& steps, Index number) const {
     const auto activated = [&](float value, Index channel) {
       if (problem_.input_activation.kind != Activation::Kind::None)
-        activate_input(machine_.isa, problem_.input_activation, channel, true, {1, 1}, {&value, 0});
+        activate_input(machine_.isa, problem_.input_activation, channel, true, {1, 1}, {&value, 0},
+                       {&value, 0});
       return value;
     };
     Shape places[2] = {unravel(number, call.output.shape())};

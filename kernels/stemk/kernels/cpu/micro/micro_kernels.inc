@@ -48,7 +48,7 @@ STEMK_NOINLINE void micro_kernel(const KernelProduct& p, const Rectangle& area, 
                                  PrefetchQueue* queue) {
   using Tile = RegisterTile<Kind, Rows, Vectors>;
   Tile tile;
-  if constexpr (Tile::parts == 1) tile.mask = first_lanes(area.tile_lanes);
+  if constexpr (Tile::parts == 1) tile.mask = first_lanes(Tile::lanes == 1 ? 1 : area.tile_lanes);
   tile.last = (Kind::unrolls ? Tile::lanes : area.tile_lanes) - width;
   if constexpr (Tile::wide) tile.b_panel = p.panel > 0 ? p.b_panel : Index{panel_vectors} * width;
   KernelState at;
@@ -126,6 +126,8 @@ inline KernelTable micro_kernels() {
   // One or two rows need wider tiles to have enough independent sums.
   add_tiles<Fp32, 8, registers == 32 ? 2 : 1>(table);
   if constexpr (registers < 32) add_tiles<Fp32, 4, 2>(table);
+  add_tiles<Fp32Vectors, 1, 8, 8>(table);
+  add_tiles<Fp32Vectors, 1, 1>(table);
   if constexpr (width == 16) {
     add_tiles<Fp32Pairs, 1, 8, 8>(table);
     add_tiles<Fp32Pairs, 1, 1>(table);

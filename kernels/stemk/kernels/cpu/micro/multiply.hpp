@@ -21,7 +21,7 @@ class Cover {
     // Most tiny products are one column of tiles of one height.
     const Index rows = end_row - row;
     const Index vectors = (p.lanes + isa.width - 1) >> isa.width_bits;
-    if (p.format != Format::Fp32Pairs && p.lanes <= (p.panel > 0 ? p.panel : isa.panel)) {
+    if (floats_a_step(p.format, isa.width) == 1 && p.lanes <= (p.panel > 0 ? p.panel : isa.panel)) {
       const MicroKernel& kernel = isa.kernels.tallest(p.format, vectors, rows);
       if (kernel.rows == rows || (kernel.rows == most_tile_rows && rows % most_tile_rows == 0)) {
         rectangles_[0] = {
@@ -47,8 +47,9 @@ class Cover {
   void make_columns(const Isa& isa, const Product& p, Index row, Index end_row) {
     count_ = 0;
     const bool packed = p.panel > 0;
-    // A vector holds the sums of half as many lanes if they are paired.
-    const int shift = isa.width_bits - (p.format == Format::Fp32Pairs ? 1 : 0);
+    // A vector holds the sums of so many lanes, as a power of two.
+    const int shift =
+        isa.width_bits - std::countr_zero(to_size(floats_a_step(p.format, isa.width)));
     Index vectors = (p.lanes + (Index{1} << shift) - 1) >> shift;
     Index lane = 0;
     Index b_first = 0;
@@ -182,7 +183,8 @@ class BoundProduct {
     for (Index i = 0; i < count;) {
       const Index products = std::min(together, count - i);
       PrefetchQueue queue{ranges, ranges};
-      const Index segments = ahead->take(real(products * work), queue.end, ranges + most_ranges);
+      const Index segments =
+          ahead->take(static_cast<double>(products * work), queue.end, ranges + most_ranges);
       set_pace(queue, segments, products * count_runs(isa, p, p.rows), p.depth);
       for (const Index end = i + products; i < end; ++i) {
         const Operands x = of(i);

@@ -19,6 +19,8 @@ enum class Format : std::uint8_t {
   /// Two neighbouring floats of `a`, and two floats for each lane of `b`. It fills the vectors of a
   /// product with few lanes.
   Fp32Pairs,
+  /// Likewise with a whole vector of each, for a product with hardly any lanes.
+  Fp32Vectors,
   /// Floats of `a`, and 16-bit floats of `b`, which is packed. Its strides still count floats.
   Fp16,
   Bf16,
@@ -30,9 +32,15 @@ constexpr int format_count = static_cast<int>(Format::Int8) + 1;
 
 /// For the name of an algorithm.
 constexpr const char* describe(Format format) {
-  constexpr const char* names[] = {"",          "",        " on fp16 weights", " on bf16 weights",
-                                   " in int16", " in int8"};
+  constexpr const char* names[] = {
+      "", "", " by dot products", " on fp16 weights", " on bf16 weights", " in int16", " in int8"};
   return names[static_cast<int>(format)];
+}
+
+/// The floats of `a` that a step reads, if those are not integers. Each has a lane of sums to
+/// itself, and those lanes are added up at the end.
+constexpr Index floats_a_step(Format format, Index width) {
+  return format == Format::Fp32Pairs ? 2 : format == Format::Fp32Vectors ? width : 1;
 }
 
 constexpr bool is_half(Format format) { return format == Format::Fp16 || format == Format::Bf16; }

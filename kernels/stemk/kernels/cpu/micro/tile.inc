@@ -41,6 +41,9 @@ STEMK_INLINE float sum_of(Vec a) {
   return (lanes[0] + lanes[1]) + (lanes[2] + lanes[3]);
 }
 
+/// The sums of neighbouring lanes, of `a` and then of `b`.
+STEMK_INLINE Vec add_pairs(Vec a, Vec b) { return evens(a, b) + odds(a, b); }
+
 struct Greater {
   STEMK_INLINE static Vec of(Vec a, Vec b) { return max(a, b); }
 };
@@ -95,6 +98,7 @@ struct FormatIs {
 };
 using Fp32 = FormatIs<Format::Fp32>;
 using Fp32Pairs = FormatIs<Format::Fp32Pairs>;
+using Fp32Vectors = FormatIs<Format::Fp32Vectors>;
 
 /// A micro-kernel's arguments, and how far it has come. A tile has no registers to spare for these,
 /// or for what the compiler would work out from them before the loops, so they are volatile.
@@ -128,14 +132,15 @@ STEMK_INLINE void find_rows(T* (&rows)[Rows], T* data, Index first, Index stride
 /// before it. A tile of one vector has a mask instead.
 template <class Kind, int Rows, int Vectors>
 struct RegisterTile {
-  static constexpr bool paired = Kind::format == Format::Fp32Pairs;
+  static constexpr Index group = floats_a_step(Kind::format, width);
+  static constexpr bool folds = group > 1;
   static constexpr bool masked = Vectors == 1;
   static constexpr bool wide = Vectors >= 2 * panel_vectors;
   static constexpr bool prefetches = !Kind::unrolls && Vectors >= (panel_vectors > 2 ? 3 : 2);
-  static constexpr int parts = paired && Vectors > 1 ? Vectors / 2 : Vectors;  // Of a row of `c`.
+  static constexpr int parts = folds ? 1 : Vectors;                // Of a row of `c`.
   static constexpr int b_density = is_half(Kind::format) ? 2 : 1;  // Its values in one float.
 
-  static constexpr Index lanes = Index{Vectors} * width / (paired ? 2 : 1);
+  static constexpr Index lanes = Index{Vectors} * width / group;
 
   Vec sum[Rows][Vectors];
   Mask mask{};
@@ -143,7 +148,7 @@ struct RegisterTile {
   Index b_panel;  // A wide tile reads several panels, this far apart.
 
   [[nodiscard]] STEMK_INLINE Index lane(int v) const {
-    return v < Vectors - 1 || masked || paired ? Index{v} * width : last;
+    return v < Vectors - 1 || masked || folds ? Index{v} * width : last;
   }
   [[nodiscard]] STEMK_INLINE Index in_b(int v) const {
     return wide ? v / panel_vectors * b_panel + Index{v} % panel_vectors * width / b_density
@@ -167,10 +172,10 @@ struct RegisterTile {
 
   STEMK_INLINE void start(const Operands& x, Index row, Index lane) {
     Vec bias[Vectors] = {};
-    if (!paired && x.lane_bias != nullptr) {
+    if (!folds && x.lane_bias != nullptr) {
       STEMK_UNROLL
       for (int v = 0; v < Vectors; ++v) bias[v] = load_lanes(x.lane_bias + lane, v);
-    } else if (!paired && x.row_bias != nullptr) {
+    } else if (!folds && x.row_bias != nullptr) {
       STEMK_UNROLL
       for (int r = 0; r < Rows; ++r) {
         STEMK_UNROLL
@@ -189,10 +194,11 @@ struct RegisterTile {
     Vec right[Vectors];
     STEMK_UNROLL
     for (int v = 0; v < Vectors; ++v)
-      right[v] = masked && !paired ? load_in_loop(b, mask) : load(b + in_b(v));
+      right[v] = masked && !folds ? load_in_loop(b, mask) : load(b + in_b(v));
     STEMK_UNROLL
     for (int r = 0; r < Rows; ++r) {
-      const Vec left = paired ? splat_pair(a[r] + in_a) : splat(a[r][in_a]);
+      const float* from = a[r] + in_a;
+      const Vec left = group == 1 ? splat(*from) : group == 2 ? splat_pair(from) : load(from);
       STEMK_UNROLL
       for (int v = 0; v < Vectors; ++v) sum[r][v] = fma(left, right[v], sum[r][v]);
     }
@@ -274,12 +280,26 @@ struct RegisterTile {
     }
   }
 
-  /// Adds up each pair of lanes.
+  /// Adds up each group of lanes.
   STEMK_INLINE void fold(const Operands& x, Index lane) {
     const Vec bias = x.lane_bias != nullptr ? load_lanes(x.lane_bias + lane, 0) : splat(0);
-    STEMK_UNROLL
-    for (Vec(&row)[Vectors] : sum)
-      row[0] = evens(row[0], row[Vectors - 1]) + odds(row[0], row[Vectors - 1]) + bias;
+    if constexpr (group == 2) {
+      STEMK_UNROLL
+      for (Vec(&row)[Vectors] : sum) row[0] = add_pairs(row[0], row[Vectors - 1]) + bias;
+    } else {
+      // Rows share vectors as they shrink, until each has one lane.
+      STEMK_UNROLL
+      for (int joined = 1; joined < width; joined *= 2) {
+        STEMK_UNROLL
+        for (int r = 0; r < Rows; r += 2 * joined)
+          sum[r][0] = add_pairs(sum[r][0], sum[r + joined < Rows ? r + joined : r][0]);
+      }
+      float totals[Rows + width];
+      STEMK_UNROLL
+      for (int r = 0; r < Rows; r += width) store(totals + r, sum[r][0]);
+      STEMK_UNROLL
+      for (int r = 0; r < Rows; ++r) sum[r][0] = splat(totals[r]) + bias;
+    }
   }
 
   STEMK_INLINE void scale(Vec factor) {
@@ -319,7 +339,7 @@ struct RegisterTile {
   }
 
   STEMK_INLINE void finish(const KernelProduct& p, const Operands& x, Index row, Index first) {
-    if constexpr (paired) {
+    if constexpr (folds) {
       fold(x, first);
     } else if (p.scales) [[unlikely]] {
       scale(splat(p.alpha));

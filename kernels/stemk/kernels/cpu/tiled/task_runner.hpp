@@ -131,27 +131,43 @@ class TaskRunner {
     const Index most = tiling().input_slice;
     for (Index first = (block.inputs - 1) / most * most; first >= 0; first -= most) {
       const Slice slice{first, std::min(most, block.inputs - first)};
-      gather(isa(), tiling().input, tile().source, slice.count, binding_.input,
-             data_.input + (block.first_input + first) * binding_.input.channel, staged_input());
-      if (binding_.plan().geometry.problem.activates_input())
-        activate_staged({block.first_input + first, slice.count});
+      stage({block.first_input + first, slice.count});
       (method_.*use)(task_, slice);
     }
   }
 
-  /// The layer pads what the activation gives, so the padding is then made zero again.
-  void activate_staged(Slice channels) const {
+  /// Copies some channels of the tile's input to scratch, through the layer's input activation.
+  void stage(Slice channels) const {
     const TileLayout& staged = tiling().input;
-    const Index span = staged.span(tile().source.extent);
-    const Index pitch = staged.windows[x_axis].band_pitch;
+    const TensorLayout& tensor = binding_.input;
+    const Region& source = tile().source;
+    const auto copy = [&](const float* data) {
+      gather(isa(), staged, source, channels.count, tensor, data, staged_input());
+    };
+    const float* const data = data_.input + channels.first * tensor.channel;
+    const LayerProblem& problem = binding_.plan().geometry.problem;
+    if (!problem.activates_input()) return copy(data);
+
     const bool along_positions = tiling().lanes == Lanes::Positions;
-    activate_input(isa(), binding_.plan().geometry.problem.input_activation, channels.first,
-                   along_positions,
-                   along_positions ? Extent{channels.count, span}
-                                   : Extent{(span - 1) / pitch + 1, channels.count},
-                   {staged_input(), along_positions ? staged.channel : pitch});
-    if (!is_inside(staged, tile().source, binding_.input.size))
-      gather(isa(), staged, tile().source, channels.count, binding_.input, nullptr, staged_input());
+    const Index span = staged.span(source.extent);
+    const Plane<float> to{staged_input(),
+                          along_positions ? staged.channel : staged.windows[x_axis].band_pitch};
+    const auto activate = [&](Plane<const float> from) {
+      activate_input(isa(), problem.input_activation, channels.first, along_positions,
+                     along_positions ? Extent{channels.count, span}
+                                     : Extent{(span - 1) / to.pitch + 1, channels.count},
+                     from, to);
+    };
+    const bool inside = is_inside(staged, source, tensor.size);
+    const Index position = tensor.stride[x_axis];
+    if (inside && staged.is_one_line(source.extent) &&
+        (along_positions ? position : tensor.channel) == 1) {
+      return activate({data + tensor.offset + offset_of(source.start, tensor.stride),
+                       along_positions ? tensor.channel : position});
+    }
+    copy(data);
+    activate(to.read_only());
+    if (!inside) copy(nullptr);  // The layer pads what the activation gives.
   }
 
   /// The last step writes to the output if that is a plane, and otherwise to `sums`.

@@ -65,6 +65,14 @@ struct TileLayout {
     return last + 1;
   }
 
+  /// Whether it holds consecutive positions along x, and nothing else.
+  [[nodiscard]] bool is_one_line(const Coord& extent) const {
+    for (std::size_t a = 0; a < x_axis; ++a) {
+      if (windows[a].elements(extent[a]) > 1) return false;
+    }
+    return windows[x_axis].bands == 1 && windows[x_axis].step == 1;
+  }
+
   [[nodiscard]] Index locate(const Coord& offset) const {
     Index place = 0;
     for (std::size_t a = 0; a < axis_count; ++a) place += windows[a].locate(offset[a]);
