@@ -70,6 +70,17 @@ struct Widening {
   }
 };
 
+/// Two blocks, one below the other, where it takes both to write whole cache lines.
+struct DoubleWidening {
+  static constexpr Index source_rows = Index{2} * width;
+  static constexpr Index target_rows = 4;
+
+  STEMK_INLINE static void transpose(const float* from, Index from_row, float* to, Index to_row) {
+    Widening<4>::transpose(from, from_row, to, to_row);
+    Widening<4>::transpose(from + width * from_row, from_row, to + width, to_row);
+  }
+};
+
 /// Transposes 4 rows of `width` into `width` rows of 4.
 struct Narrowing {
   static constexpr Index source_rows = 4;
@@ -85,12 +96,15 @@ struct Narrowing {
   }
 };
 
-/// Transposes block by block, along the rows of whichever side has them further apart. Few such
-/// rows are in use at once, since they may all fall in one set of the cache.
+/// Whether rows this far apart fall in a few sets of the first cache level.
+STEMK_INLINE bool is_crowded(Index pitch) {
+  return magnitude(pitch) > line_floats && (magnitude(pitch) + 8) % 256 < line_floats;
+}
+
+/// Transposes block by block, along the rows of either the source or the target.
 template <class Block>
 STEMK_NOINLINE void transpose_blocks(const float* from, float* to, const Loop& outer,
-                                     const Loop& inner) {
-  const bool follows_target = magnitude(outer.to) >= magnitude(inner.from);
+                                     const Loop& inner, bool follows_target) {
   const Loop major = follows_target ? outer : inner;
   const Loop minor = follows_target ? inner : outer;
   const Index from_row = inner.from;
@@ -171,12 +185,18 @@ STEMK_INLINE void copy_evens(const float* from, float* to, Index size) {
 /// Returns false if the plane is too small for vectors.
 inline bool transpose(const float* from, float* to, const Loop& outer, const Loop& inner) {
   constexpr int widest = width > 8 ? 8 : 4;
-  if (inner.size >= width && outer.size >= widest) {
-    transpose_blocks<Widening<widest>>(from, to, outer, inner);
+  // Rows that lie far apart may evict each other, so few of them are in use at once.
+  const bool follows_target = magnitude(outer.to) >= magnitude(inner.from);
+  if (2 * width == line_floats && inner.size >= line_floats && outer.size >= 4 &&
+      !is_crowded(inner.from)) {
+    const bool all_fit = outer.size <= 64 && !is_crowded(outer.to);
+    transpose_blocks<DoubleWidening>(from, to, outer, inner, follows_target && !all_fit);
+  } else if (inner.size >= width && outer.size >= widest) {
+    transpose_blocks<Widening<widest>>(from, to, outer, inner, follows_target);
   } else if (inner.size >= width && outer.size >= 4) {
-    transpose_blocks<Widening<4>>(from, to, outer, inner);
+    transpose_blocks<Widening<4>>(from, to, outer, inner, follows_target);
   } else if (outer.size >= width && inner.size >= 4) {
-    transpose_blocks<Narrowing>(from, to, outer, inner);
+    transpose_blocks<Narrowing>(from, to, outer, inner, follows_target);
   } else if (outer.size == 2 && inner.from == 2) {
     split_pairs(from, to, to + outer.to, inner.size);
   } else if (inner.size == 2 && outer.to == 2) {
