@@ -1,10 +1,10 @@
 // The loops that cover a rectangle of a product with register tiles, and the table of their shapes.
 
-/// As `micro_kernel`, for whole tiles of a product with one short tap. Its few steps take less time
-/// than that kernel's bookkeeping, so here all state stays in registers.
-template <int Rows, int Vectors>
-STEMK_NOINLINE void short_kernel(const KernelProduct& p, const Rectangle& area,
-                                 const Operands& operands, PrefetchQueue* queue) {
+/// As `micro_kernel`, for whole tiles of a product with one tap. Its state stays in registers,
+/// which counts where sums are short, or where their operands push that state out of the cache.
+template <class Kind, int Rows, int Vectors>
+STEMK_NOINLINE void lean_kernel(const KernelProduct& p, const Rectangle& area,
+                                const Operands& operands, PrefetchQueue* queue) {
   using Tile = RegisterTile<Fp32, Rows, Vectors>;
   Tile tile;
   tile.last = Tile::lanes - width;
@@ -12,6 +12,7 @@ STEMK_NOINLINE void short_kernel(const KernelProduct& p, const Rectangle& area,
   const Rectangle bounds = area;
   const Index a_step = p.a_step;
   const Index b_step = p.b_step;
+  const Index b_ahead = p.b_ahead;
   const Index c_row = p.c_row;
   const Index depth = p.depth;
   for (Index row = bounds.row; row < bounds.end_row; row += Rows) {
@@ -24,10 +25,14 @@ STEMK_NOINLINE void short_kernel(const KernelProduct& p, const Rectangle& area,
       tile.start(x, row, lane);
       const float* b = std::exchange(panel, moved(panel, bounds.b_tile));
       Offset in_a = 0;
-      for (Index left = depth; left != 0; --left, b += b_step) {
-        tile.take_step(a, in_a, b);
-        in_a += static_cast<Offset>(a_step);
-        STEMK_OPAQUE(in_a);
+      if constexpr (Kind::unrolls) {
+        Kind::take_steps(tile.sum, a, in_a, b, b_step, b_ahead, depth);
+      } else {
+        for (Index left = depth; left != 0; --left, b += b_step) {
+          tile.take_step(a, in_a, b);
+          in_a += static_cast<Offset>(a_step);
+          STEMK_OPAQUE(in_a);
+        }
       }
       if (x.addend != nullptr) [[unlikely]]
         tile.add(p, operands, row, lane);
@@ -36,7 +41,13 @@ STEMK_NOINLINE void short_kernel(const KernelProduct& p, const Rectangle& area,
       for (int r = 0; r < Rows; ++r, c += c_row) {
         STEMK_OPAQUE(c);
         STEMK_UNROLL
-        for (int v = 0; v < Vectors; ++v) store(c + tile.lane(v), tile.sum[r][v]);
+        for (int v = 0; v < Vectors; ++v) {
+          Vec result = tile.sum[r][v];
+          // On a Zen 3, a run of stores holds up the next tile, unless arithmetic lies between
+          // them.
+          if constexpr (Kind::unrolls) result = pinned(result + pinned(splat(-0.0F)));
+          store(c + tile.lane(v), result);
+        }
       }
     }
   }
@@ -77,29 +88,32 @@ STEMK_NOINLINE void micro_kernel(const KernelProduct& p, const Rectangle& area, 
   } while ((row += Rows) < at.area->end_row);
 }
 
-template <int Rows, int AStep, int BStep>
-constexpr MicroKernel unrolled_kernel() {
-  return {micro_kernel<Unrolled<AStep, BStep>, Rows, panel_vectors>,
-          Format::Fp32,
-          Rows,
-          panel_vectors,
-          TileLoop::Unrolled,
-          AStep,
-          BStep};
+template <TileLoop Loop, int Rows, int AStep = 0, int BStep = 0>
+constexpr MicroKernel variant_kernel() {
+  using Kind = std::conditional_t<Loop == TileLoop::Short, Fp32, Unrolled<AStep, BStep>>;
+  MicroKernel kernel{nullptr, Format::Fp32, Rows, panel_vectors, Loop, AStep, BStep};
+  if constexpr (Loop == TileLoop::Unrolled) {
+    kernel.run = micro_kernel<Kind, Rows, panel_vectors>;
+  } else {
+    kernel.run = lean_kernel<Kind, Rows, panel_vectors>;
+  }
+  return kernel;
 }
 
 /// Adds the special cases of a tile of the usual width, for the heights that do most of the work.
+/// A step of `lanes` is that of a packed `b`, and one of `panel_rows` that of a packed `a`.
 template <int Rows>
 STEMK_INLINE void add_variants(KernelTable& table) {
   constexpr int lanes = panel_vectors * width;
   constexpr bool unrolls = registers == 16 && lanes == line_floats;
-  if constexpr (Rows >= 4 && Rows <= panel_rows && Rows % 2 == 0)
-    table.add(
-        {short_kernel<Rows, panel_vectors>, Format::Fp32, Rows, panel_vectors, TileLoop::Short});
-  if constexpr (unrolls && Rows >= 4) table.add(unrolled_kernel<Rows, 1, lanes>());
+  if constexpr (Rows == 4 || Rows == panel_rows) table.add(variant_kernel<TileLoop::Short, Rows>());
+  if constexpr (unrolls && Rows == panel_rows)
+    table.add(variant_kernel<TileLoop::Lean, Rows, panel_rows>());
+  if constexpr (unrolls && Rows >= 4)
+    table.add(variant_kernel<TileLoop::Unrolled, Rows, 1, lanes>());
   if constexpr (unrolls && Rows == panel_rows) {
-    table.add(unrolled_kernel<Rows, 1, 0>());
-    table.add(unrolled_kernel<Rows, panel_rows, 0>());  // `a` is packed.
+    table.add(variant_kernel<TileLoop::Unrolled, Rows, 1>());
+    table.add(variant_kernel<TileLoop::Unrolled, Rows, panel_rows>());
   }
 }
 

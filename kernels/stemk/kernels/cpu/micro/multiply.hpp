@@ -221,11 +221,11 @@ class BoundProduct {
 
   STEMK_INLINE static TileLoop best_loop(const Isa& isa, const KernelProduct& p) {
     if (p.sweeps_c) return TileLoop::General;
-    if (p.depth <= most_short_steps) {
-      // Only narrow tiles on long rows can do without prefetching `c`.
+    if (p.tap_count == 1 && p.depth <= p.sum_block && p.c_row != 0 && !p.scales) {
+      // Only short sums in narrow tiles on long rows can do without prefetching `c`.
       const bool needs_c = p.fetch_c && (p.panel > 0 || !isa.is_narrow());
-      if (p.tap_count == 1 && p.depth <= p.sum_block && p.c_row != 0 && !p.scales && !needs_c)
-        return TileLoop::Short;
+      if (p.depth <= most_short_steps && !needs_c) return TileLoop::Short;
+      if (!p.fetch_c) return TileLoop::Lean;
     }
     return p.depth >= unrolled_steps ? TileLoop::Unrolled : TileLoop::General;
   }

@@ -46,11 +46,12 @@ constexpr Index floats_a_step(Format format, Index width) {
 constexpr bool is_half(Format format) { return format == Format::Fp16 || format == Format::Bf16; }
 constexpr bool is_integer(Format format) { return format >= Format::Int16; }
 
-/// How a micro-kernel goes through a reduction. All but the first need whole vectors of lanes.
+/// How a micro-kernel goes through a reduction. Each asks more of a product than the one before.
 enum class TileLoop : std::uint8_t {
   General,
-  Short,     ///< One tap of up to `most_short_steps`, with no scale and no prefetching of `c`.
-  Unrolled,  ///< `unrolled_steps` at a time. The steps do not prefetch `c`.
+  Unrolled,  ///< Whole vectors, `unrolled_steps` at a time. The steps do not prefetch `c`.
+  Lean,      ///< Likewise, for one tap with no scale, and with no prefetching of `c` at all.
+  Short,     ///< Likewise, but step by step, for up to `most_short_steps`.
 };
 constexpr int most_short_steps = 12;
 constexpr int unrolled_steps = 4;
@@ -187,12 +188,12 @@ class KernelTable {
     return kernels_[tallest_[static_cast<int>(format)][vectors]
                             [rows < most_tile_rows ? rows : most_tile_rows]];
   }
-  /// The variant of one of the table's kernels that has this loop and suits `p`, or else that
-  /// kernel.
+  /// The variant of one of the table's kernels that asks no more than `loop` and suits `p`, or else
+  /// that kernel.
   [[nodiscard]] static MicroKernelFunction variant(const MicroKernel& general, TileLoop loop,
                                                    const Product& p) {
     for (const MicroKernel* k = &general + 1; k->loop != TileLoop::General; ++k) {
-      if (k->loop == loop && (k->a_step == 0 || k->a_step == p.a_step) &&
+      if (k->loop <= loop && (k->a_step == 0 || k->a_step == p.a_step) &&
           (k->b_step == 0 || k->b_step == p.b_step))
         return k->run;
     }

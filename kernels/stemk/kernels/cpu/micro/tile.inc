@@ -272,7 +272,8 @@ struct RegisterTile {
           at.steps_left = at.steps_left - steps;
         }
         if constexpr (Kind::unrolls) {
-          Kind::take_steps(sum, *at.product, a, in_a, b, steps);
+          const KernelProduct& strides = *at.product;
+          Kind::take_steps(sum, a, in_a, b, strides.b_step, strides.b_ahead, steps);
         } else {
           take_steps(at.product, a, in_a, b, ahead, steps);
         }

@@ -39,13 +39,11 @@ struct Unrolled {
     STEMK_OPAQUE(b);
   }
 
-  /// As `RegisterTile::take_steps`.
+  /// As `RegisterTile::take_steps`. It prefetches `b` by `lead` floats.
   template <class Sums, int Rows>
-  STEMK_INLINE static void take_steps(Sums& sum, const KernelProduct& p,
-                                      const float* const (&a)[Rows], Offset& in_a, const float*& b,
-                                      Index steps) {
-    const Index b_step = BStep > 0 ? BStep : p.b_step;
-    const Index lead = p.b_ahead;
+  STEMK_INLINE static void take_steps(Sums& sum, const float* const (&a)[Rows], Offset& in_a,
+                                      const float*& b, Index b_step, Index lead, Index steps) {
+    if constexpr (BStep > 0) b_step = BStep;
     const Offset end = in_a + static_cast<Offset>(steps & -unrolled_steps) * AStep;
     while (in_a != end) take_round<unrolled_steps>(sum, a, in_a, b, b_step, lead);
     for (steps &= unrolled_steps - 1; steps > 0; --steps)
