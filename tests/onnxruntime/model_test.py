@@ -131,6 +131,9 @@ class Patterns(ModelTest):
             mask[-1] = mask.min()  # A padded item of a batch hides every key.
             feeds.append({"q": noise(n, 2, queries, 8), "k": noise(n, 2, keys, 8), "mask": mask})
         self.check(model_of(text, 11, c=3.0), *feeds)
+        # The mask's batch can be the only one.
+        text = text.replace("[N, 1, 1, K]", "[M, 1, 1, K]").replace("[N, 2, Q, 8] y", "[?, 2, Q, 8] y")
+        self.check(model_of(text, 11, c=3.0), feeds[0], feeds[0] | {"mask": noise(3, 1, 1, 9)})
 
     def test_zeros_that_are_added_do_not_cut_a_part(self):
         self.check_lengths(after_conv("s = Shape(h) z = ConstantOfShape(s) y = Add(h, z)"))
@@ -287,6 +290,23 @@ class Package(unittest.TestCase):
         self.assertCountEqual(
             subprocess.check_output(command).split(), [b"CreateEpFactories", b"ReleaseEpFactory"]
         )
+
+    def test_a_c_program_loads_the_library(self):
+        headers = os.environ.get("STEMK_TEST_ORT_HEADERS")
+        if not headers:
+            self.skipTest("STEMK_TEST_ORT_HEADERS does not name ONNX Runtime's headers")
+        library = next(Path(onnxruntime.__file__).parent.glob("capi/libonnxruntime.so*"))
+        model, x = after_conv("y = Tanh(h)"), noise(1, 4, 3000)
+        with tempfile.TemporaryDirectory() as folder:
+            program, path = Path(folder, "program"), Path(folder, "model.onnx")
+            path.write_bytes(model)
+            Path(folder, "libonnxruntime.so.1").symlink_to(library)
+            source = Path(__file__).with_name("program.c")
+            flags = ["-std=c23", "-Wall", "-Wextra", "-Werror", f"-Wl,-rpath,{folder}"]
+            subprocess.check_call(["cc", *flags, "-isystem", headers, source, library, "-o", program])
+            y = subprocess.check_output([program, stemk.get_library_path(), path], input=x.tobytes())
+        expected = onnxruntime.InferenceSession(model).run(None, {"x": x})[0]
+        numpy.testing.assert_allclose(numpy.frombuffer(y, "float32"), expected.ravel(), 1e-4, 2e-5)
 
     def test_the_manuals_samples_and_the_comparison_run(self):
         root = Path(__file__).parents[2]

@@ -94,8 +94,11 @@ class AttentionOperator final : public Operator {
   }
 
   [[nodiscard]] Shape shape(std::span<const Shape> inputs) const override {
-    const Shape scores = attention_scores(inputs[0], inputs[1], inputs[2]);
-    if (inputs.size() > 3) broadcast({name, "mask"}, Layout(inputs[3]), scores);
+    Shape scores = attention_scores(inputs[0], inputs[1], inputs[2]);
+    if (inputs.size() > 3) {
+      scores = with_batch_of(inputs[3], scores);
+      broadcast({name, "mask"}, Layout(inputs[3]), scores);
+    }
     return attention_output(scores, inputs[2]);
   }
 
@@ -123,6 +126,15 @@ class AttentionOperator final : public Operator {
   }
 
  private:
+  /// One item of scores serves each item of a mask, as it would in a sum of the two.
+  static Shape with_batch_of(const Shape& mask, Shape scores) {
+    for (int back = 3; back <= std::min(mask.rank(), scores.rank()); ++back) {
+      Index& size = scores[scores.rank() - back];
+      if (size == 1) size = mask[mask.rank() - back];
+    }
+    return scores;
+  }
+
   class Attend final : public Step {
    public:
     Attend(Engine& engine, const AttentionOptions& options, bool realtime)
@@ -135,8 +147,9 @@ class AttentionOperator final : public Operator {
       View<const float> mask;
       const bool has_mask = operands.size() > input_slot + 3;
       if (has_mask) {
-        mask = broadcast({}, operands.back().view(),
-                         attention_scores(query.shape(), key.shape(), value.shape()));
+        const Shape scores = attention_scores(query.shape(), key.shape(), value.shape());
+        mask =
+            broadcast({}, operands.back().view(), with_batch_of(operands.back().shape(), scores));
       }
       engine_.attention(
           attention_call(query, key, value, output.view(), options_, has_mask ? &mask : nullptr),

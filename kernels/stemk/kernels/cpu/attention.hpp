@@ -35,13 +35,13 @@ class Attention {
     // Blocks of keys and strips of queries affect the bits, so they must not depend on the threads.
     keys_ = even_piece(call.keys, std::min(budget, Index{depth_block}), isa_.panel);
     const Index pieces = call.batches >= Index{8} * threads_ ? 1 : threads_;
-    queries_ =
-        even_piece(call.queries, std::min(4 * budget, ceil_div(call.queries, pieces)), strip_rows);
+    queries_ = even_piece(
+        call.queries, std::min(queries_a_key * budget, ceil_div(call.queries, pieces)), strip_rows);
     queries_ = std::min(queries_, call.queries);
     few_queries_ = call.queries <= 2;
     // A real-time plan claims scratch for its largest size, so a smaller one must never claim more.
     most_keys_ = round_up(std::min({call.keys + 1, most + 1, depth_block}), isa_.panel);
-    most_queries_ = std::min(call.queries, 4 * most + strip_rows);
+    most_queries_ = std::min(call.queries, queries_a_key * most + strip_rows);
   }
 
   void run(ScratchPool& pool, Workers& workers) const {
@@ -59,6 +59,8 @@ class Attention {
 
  private:
   static constexpr Index strip_rows = 24;  // A multiple of every register tile's height.
+  /// In a task's block. Each key is packed once a task, so more queries repay that better.
+  static constexpr Index queries_a_key = 4;
 
   struct Work {
     Matrix<float> queries;
@@ -85,8 +87,8 @@ class Attention {
   };
 
   void choose_integers(const Machine& machine, Index budget) {
-    const Index readers =
-        std::min({call_.queries, 4 * budget, call_.window > 0 ? call_.window : index_limit});
+    const Index readers = std::min(
+        {call_.queries, queries_a_key * budget, call_.window > 0 ? call_.window : index_limit});
     scores_in_integers_ = IntegerProduct::gain(machine, readers, call_.keys, call_.depth) > 1;
     // Keys share the scale of their values, so one that is hidden would change the others' bits.
     sums_in_integers_ = scores_in_integers_ && call_.mask == nullptr &&

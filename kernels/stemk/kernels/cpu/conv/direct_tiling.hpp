@@ -114,6 +114,19 @@ inline Tiling tile_positions(const Geometry& geometry, const Machine& machine, i
                      isa);
 }
 
+/// The positions in a tile that repay fetching weights from beyond the near caches.
+constexpr Index heavy_positions = 384;
+
+/// Nothing prefetches the first block's weights, so with few positions the blocks are small.
+inline Index largest_cold_block(Index steps, Index granule, const Geometry& geometry,
+                                const Machine& machine) {
+  if (volume(geometry.planned) > heavy_positions ||
+      !repays_prefetching(real(geometry.weights()), geometry.multiply_adds(), machine))
+    return index_limit;
+  const Index filters = machine.caches.second / 8 / std::max<Index>(steps, 1);
+  return std::max(round_up(filters / geometry.phase_count, granule), 2 * granule);
+}
+
 inline Tiling tile_channels(Format format, const Geometry& geometry, const Machine& machine,
                             int threads) {
   const LayerProblem& problem = geometry.problem;
@@ -136,27 +149,21 @@ inline Tiling tile_channels(Format format, const Geometry& geometry, const Machi
   }
   const Index reduction = std::clamp<Index>(steps, 64, depth_block);
   const Index granule = panel / std::gcd(panel, problem.groups == 1 ? phases : 1);
-  // Nothing prefetches the first block's weights, so with few positions the blocks are small.
-  const bool starts_cold =
-      volume(geometry.planned) <= 384 &&
-      repays_prefetching(real(geometry.weights()), geometry.multiply_adds(), machine);
-  const Index cold_block =
-      starts_cold
-          ? std::max(round_up(cache / 8 / std::max<Index>(steps, 1) / phases, granule), 2 * granule)
-          : index_limit;
-  const Index most = std::clamp(cache / 2 / reduction / phases, granule, cold_block);
+  const Index most = std::clamp(cache / 2 / reduction / phases, granule,
+                                largest_cold_block(steps, granule, geometry, machine));
   const Index widest = std::min(most, problem.out_channels);
   const Index inputs = ceil_div(widest, problem.out_per_group()) * problem.in_per_group();
   // Weights that do not stay in the cache need a larger tile to repay fetching them.
   const bool heavy = problem.out_channels * problem.in_per_group() * geometry.taps() > cache / 2;
   const Index share =
       threads > 1 && !heavy ? ceil_div(volume(geometry.planned), threads) : index_limit;
-  const Coord tile = largest_tile(geometry, rules, Index{4} * isa.rows,
-                                  std::min<Index>(share, heavy ? 384 : 1536), [&](const Coord& t) {
-                                    return input_layout(geometry, rules, t, inputs, isa).size +
-                                               output_layout(geometry, rules, t, widest).size <=
-                                           (heavy ? 4 * cache : cache / 2);
-                                  });
+  const Coord tile =
+      largest_tile(geometry, rules, Index{4} * isa.rows,
+                   std::min<Index>(share, (heavy ? 1 : 4) * heavy_positions), [&](const Coord& t) {
+                     return input_layout(geometry, rules, t, inputs, isa).size +
+                                output_layout(geometry, rules, t, widest).size <=
+                            (heavy ? 4 * cache : cache / 2);
+                   });
   return make_tiling(geometry, rules, tile, block_size(geometry, tile, most, granule, threads),
                      isa);
 }
