@@ -29,39 +29,62 @@ struct WeightStatistics {
 
   WeightStatistics(const Geometry& geometry, const LayerWeights& constants) {
     const WeightReader weights{geometry, constants};
-    const Index stride = weights.channel_stride();
     const Index channels = geometry.problem.in_per_group();
-    std::uint32_t largest = 0;
-    for (Index out = 0; out < geometry.problem.out_channels && channels > 0; ++out) {
-      double total = 0;
-      double squared_taps = 0;
-      double energy = 0;
-      Coord tap{};
-      do {
-        const float* from = weights.filter(out) + weights.tap_offset(tap);
-        double sum = 0;
-        for (Index in = 0; in < channels; ++in) {
-          const float weight = from[in * stride];
-          largest = std::max(largest, magnitude_bits(weight));
-          fit_fp16 = fit_fp16 && fits_in<Float16>(weight);
-          fit_bf16 = fit_bf16 && fits_in<BFloat16>(weight);
-          sum += weight;
-          energy += double{weight} * weight;
-        }
-        total += sum;
-        squared_taps += sum * sum;
-      } while (next_place(tap, geometry.kernel));
-      if (energy == 0) continue;
-      // Each phase of a transposed layer sums only its own share of the taps.
-      filter_gain = std::max(filter_gain, total * total / energy / real(geometry.phase_count));
-      tap_gain = std::max(tap_gain, squared_taps / energy);
-    }
-    finite = is_finite(std::bit_cast<float>(largest));
-    near_overflow = largest > magnitude_bits(0x1p100F);
+    for (Index out = 0; out < geometry.problem.out_channels && channels > 0; out += together)
+      add_filters(geometry, weights, out);
     const auto nears = [](double gain, Index most) {
       return most >= 12 && gain > 0.9 * real(most);
     };
     constant = nears(tap_gain, channels) || nears(filter_gain, geometry.reduction());
+  }
+
+ private:
+  /// Filters whose sums are taken side by side, so that no addition waits for the one before.
+  static constexpr int together = 4;
+
+  void add_filters(const Geometry& geometry, const WeightReader& weights, Index first) {
+    const Index stride = weights.channel_stride();
+    const Index channels = geometry.problem.in_per_group();
+    const float* filters[together];
+    for (int i = 0; i < together; ++i)
+      filters[i] = weights.filter(std::min(first + i, geometry.problem.out_channels - 1));
+    double totals[together] = {};
+    double squared_taps[together] = {};
+    double energies[together] = {};
+    Coord tap{};
+    do {
+      const Index offset = weights.tap_offset(tap);
+      double sums[together] = {};
+      for (Index in = 0; in < channels; ++in) {
+        STEMK_UNROLL
+        for (int i = 0; i < together; ++i) {
+          const double weight = filters[i][offset + in * stride];
+          sums[i] += weight;
+          energies[i] += weight * weight;
+        }
+      }
+      for (int i = 0; i < together; ++i) {
+        totals[i] += sums[i];
+        squared_taps[i] += sums[i] * sums[i];
+        for (Index in = 0; in < channels && (fit_fp16 || fit_bf16); ++in) {
+          const float weight = filters[i][offset + in * stride];
+          fit_fp16 = fit_fp16 && fits_in<Float16>(weight);
+          fit_bf16 = fit_bf16 && fits_in<BFloat16>(weight);
+        }
+      }
+    } while (next_place(tap, geometry.kernel));
+
+    for (int i = 0; i < together; ++i) {
+      // No sum of squared floats overflows a double, so this one tells of each weight.
+      const auto size = std::bit_cast<std::uint64_t>(energies[i]);
+      finite = finite && size < std::bit_cast<std::uint64_t>(0x1p1000);
+      near_overflow = near_overflow || size > std::bit_cast<std::uint64_t>(0x1p200);
+      if (size == 0) continue;
+      // Each phase of a transposed layer sums only its own share of the taps.
+      filter_gain =
+          std::max(filter_gain, totals[i] * totals[i] / energies[i] / real(geometry.phase_count));
+      tap_gain = std::max(tap_gain, squared_taps[i] / energies[i]);
+    }
   }
 };
 
