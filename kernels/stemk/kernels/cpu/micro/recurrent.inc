@@ -14,10 +14,18 @@ STEMK_INLINE Vec2 gate_sigmoid(Vec2 x) {
   return both(1) / fma(power_of_two(n), fraction, both(1));
 }
 
-/// `factor * tanh(x)`, with as little as can be left to do after the division.
+/// `factor * tanh(x)`, good to about one rounding. A quiet signal is a small change in a cell's
+/// steady value, and the several roundings of `tanh` would drown it.
 STEMK_INLINE Vec times_tanh(Vec factor, Vec x) {
-  const Vec clamped = keep_nan(x, min(max(x, splat(-9)), splat(9)));
-  return clamped * splat(tanh_factor) * factor * tanh_ratio({x, x}).low;
+  factor = keep_nan(x, factor);
+  const Vec s = x * x;
+  const Vec high =
+      fma(s * s, splat(-0.00570399268F), fma(s, splat(0.0206378177F), splat(-0.0537391454F)));
+  const Vec series = fma(s * s, high, fma(s, splat(0.133314312F), splat(-0.333332807F)));
+  const Vec falling = abs(x) * splat(-2);
+  const Vec size = fma(gate_sigmoid({falling, falling}).low, splat(-2), splat(1));
+  return if_less(abs(x), splat(0.625F), factor * fma(s * x, series, x),
+                 if_less(x, splat(0), splat(0) - factor, factor) * size);
 }
 
 /// One step of one vector of units, for `Rows` items of the batch.
