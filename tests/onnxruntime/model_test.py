@@ -132,7 +132,9 @@ class Patterns(ModelTest):
             feeds.append({"q": noise(n, 2, queries, 8), "k": noise(n, 2, keys, 8), "mask": mask})
         self.check(model_of(text, 11, c=3.0), *feeds)
         # The mask's batch can be the only one.
-        text = text.replace("[N, 1, 1, K]", "[M, 1, 1, K]").replace("[N, 2, Q, 8] y", "[?, 2, Q, 8] y")
+        text = text.replace("[N, 1, 1, K]", "[M, 1, 1, K]").replace(
+            "[N, 2, Q, 8] y", "[?, 2, Q, 8] y"
+        )
         self.check(model_of(text, 11, c=3.0), feeds[0], feeds[0] | {"mask": noise(3, 1, 1, 9)})
 
     def test_zeros_that_are_added_do_not_cut_a_part(self):
@@ -303,8 +305,12 @@ class Package(unittest.TestCase):
             Path(folder, "libonnxruntime.so.1").symlink_to(library)
             source = Path(__file__).with_name("program.c")
             flags = ["-std=c23", "-Wall", "-Wextra", "-Werror", f"-Wl,-rpath,{folder}"]
-            subprocess.check_call(["cc", *flags, "-isystem", headers, source, library, "-o", program])
-            y = subprocess.check_output([program, stemk.get_library_path(), path], input=x.tobytes())
+            subprocess.check_call(
+                ["cc", *flags, "-isystem", headers, source, library, "-o", program]
+            )
+            y = subprocess.check_output(
+                [program, stemk.get_library_path(), path], input=x.tobytes()
+            )
         expected = onnxruntime.InferenceSession(model).run(None, {"x": x})[0]
         numpy.testing.assert_allclose(numpy.frombuffer(y, "float32"), expected.ravel(), 1e-4, 2e-5)
 
