@@ -223,7 +223,7 @@ TEST_CASE("every algorithm is right on layers with up to three filters over whol
     CAPTURE(seed);
     Random random{seed};
     const Index groups = random.between(1, 2);
-    const Index in = 16 * random.pick({1, 2, 13});
+    const Index in = random.pick({16, 32, 208});
     LayerCase layer =
         LayerCase::of(false, {1, groups * in, random.between(1, 3), random.between(80, 100)},
                       {groups * (1 + seed % 3), in, 1, random.between(4, 7)}, random.between(1, 2),

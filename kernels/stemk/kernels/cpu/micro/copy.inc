@@ -187,7 +187,7 @@ inline bool transpose(const float* from, float* to, const Loop& outer, const Loo
   constexpr int widest = width > 8 ? 8 : 4;
   // Rows that lie far apart may evict each other, so few of them are in use at once.
   const bool follows_target = magnitude(outer.to) >= magnitude(inner.from);
-  if (2 * width == line_floats && inner.size >= line_floats && outer.size >= 4 &&
+  if (Index{2} * width == line_floats && inner.size >= line_floats && outer.size >= 4 &&
       !is_crowded(inner.from)) {
     const bool all_fit = outer.size <= 64 && !is_crowded(outer.to);
     transpose_blocks<DoubleWidening>(from, to, outer, inner, follows_target && !all_fit);

@@ -106,7 +106,8 @@ template <int Rows>
 STEMK_INLINE void add_variants(KernelTable& table) {
   constexpr int lanes = panel_vectors * width;
   constexpr bool unrolls = registers == 16 && lanes == line_floats;
-  if constexpr (Rows == 4 || Rows == panel_rows) table.add(variant_kernel<TileLoop::Short, Rows>());
+  if constexpr (Rows >= 4 && Rows <= panel_rows && Rows % 2 == 0)
+    table.add(variant_kernel<TileLoop::Short, Rows>());
   if constexpr (unrolls && Rows == panel_rows)
     table.add(variant_kernel<TileLoop::Lean, Rows, panel_rows>());
   if constexpr (unrolls && Rows >= 4)
