@@ -5,4 +5,7 @@
 #include "stemk/graph/definitions/network.hpp"
 #include "stemk/graph/definitions/network_stream.hpp"
 
+template std::unique_ptr<stemk::detail::Supervisor> stemk::detail::make_supervisor<>(
+    Runtime&, const Options&);
+
 #include "stemk/core/pop_macros.inc"

@@ -284,7 +284,7 @@ class Slow(Consumer):
         self.call(*PLAIN, "-O2", "-c", "-xc++", "-", "-o", "user.o", text=source)
         symbols = self.call("objdump", "--syms", "--demangle", "user.o")
         self.assertRegex(symbols, r"\.text\s.* user\(")
-        for unused in ("Engine::gemm", "Attention", "Probe::", "BackendSupervisor"):
+        for unused in ("Engine::gemm", "Attention", "Probe::", "BackendSupervisor", "Pointwise"):
             self.assertNotIn(unused, symbols)
 
     def test_each_header_compiles_alone_without_warnings(self):

@@ -33,7 +33,7 @@ class CpuBackend {
   /// This backend, `scratch` and `workers` must outlive the result.
   [[nodiscard]] std::shared_ptr<const BoundGemm> bind(const GemmCall& call, ScratchPool& scratch,
                                                       Workers& workers) const {
-    return std::shared_ptr<const BoundGemm>{new Bound{machine_, call, scratch, workers}};
+    return to_shared(new Bound{machine_, call, scratch, workers});
   }
 
   [[nodiscard]] std::unique_ptr<LayerKernel> plan(const LayerProblem& problem,

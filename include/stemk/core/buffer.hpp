@@ -6,6 +6,7 @@
 
 #include "stemk/core/error.hpp"
 #include "stemk/core/index.hpp"
+#include "stemk/core/to_shared.hpp"
 
 #ifdef __linux__
 #include <sys/mman.h>

@@ -17,15 +17,24 @@ struct Options;
 namespace detail {
 class Runtime;
 class Supervisor;
+/// It and the classes that it makes are templates, so that they exist only in a program that calls
+/// it. g++ compiles any class that a virtual call might reach.
+template <class Lazily = void>
 std::unique_ptr<Supervisor> make_supervisor(Runtime& runtime, const Options& options);
 }
 
 /// A backend that is not yet created, for `Options::backends`.
 struct NamedBackend {
+  template <class Lazily = void>
+  NamedBackend(std::string its_name, BackendFactory factory)
+      : name(std::move(its_name)),
+        create(std::move(factory)),
+        make_supervisor(detail::make_supervisor<Lazily>) {}
+
   std::string name;
   BackendFactory create;
   /// For stemk's own use: only a program that has a backend compiles the code that checks one.
-  decltype(&detail::make_supervisor) make_supervisor = detail::make_supervisor;
+  std::unique_ptr<detail::Supervisor> (*make_supervisor)(detail::Runtime&, const Options&);
 };
 
 /// Names a backend, which is created as `B(setup, arguments...)` when it is first wanted.

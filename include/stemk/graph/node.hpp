@@ -171,11 +171,9 @@ class Operator {
   bool keeps_order = true;  ///< It is quickest if its result has its input's memory order.
 };
 
-/// Not `std::make_shared`, whose type tag is a unique symbol that keeps a plug-in loaded.
 template <class Kind, class... Arguments>
 std::shared_ptr<const Operator> make_operator(Arguments&&... arguments) {
-  return std::shared_ptr<const Operator>{
-      static_cast<const Operator*>(new Kind(std::forward<Arguments>(arguments)...))};
+  return to_shared<const Operator>(new Kind(std::forward<Arguments>(arguments)...));
 }
 
 /// Not `std::make_unique`, which every program would have to compile for each kind.

@@ -50,7 +50,7 @@ class OwnedTensor {
  public:
   OwnedTensor() = default;
   explicit OwnedTensor(const Shape& shape)
-      : values_(new FloatBuffer(Layout(shape).elements())), shape_(shape) {}
+      : values_(to_shared(new FloatBuffer(Layout(shape).elements()))), shape_(shape) {}
 
   /// Absent if the view is.
   OwnedTensor(Argument argument, const View<const float>& view) {

@@ -16,7 +16,7 @@ class Program {
   /// `inputs` are the layouts of the largest inputs, or none if those are dense.
   Program(const Context& context, Dataflow flow, std::span<const Layout> inputs, bool realtime) {
     separate_outputs(flow);
-    const std::shared_ptr<Plan> plan{new Plan{context, std::move(flow)}};
+    const auto plan = to_shared(new Plan{context, std::move(flow)});
     adopt(plan);
     Dataflow& planned = plan->flow;
     for (NodeId id = 0; id < places_.size(); ++id)

@@ -88,9 +88,9 @@ class Recurrent {
       }
       to += state.elements();
     }
-    return std::shared_ptr<const Shared>{
+    return detail::to_shared<const Shared>(
         new Shared{context, problem, context.engine()->plan(problem, weights, options.realtime),
-                   std::move(first_state), options.realtime}};
+                   std::move(first_state), options.realtime});
   }
 
   explicit Recurrent(std::shared_ptr<const Shared> shared)

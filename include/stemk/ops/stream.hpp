@@ -120,9 +120,9 @@ class Stream {
         problem, {block.shape()[0], block.shape()[1], steps.frames_for(most_steps)});
     inner.input_activation = {};
     Plan plan{{}, context, inner.input, inner, weights};
-    return std::shared_ptr<const Shared>{new Shared{context.engine(), problem, steps, frames,
-                                                    most_steps, std::move(plan),
-                                                    options.input_activation}};
+    return detail::to_shared<const Shared>(new Shared{context.engine(), problem, steps, frames,
+                                                      most_steps, std::move(plan),
+                                                      options.input_activation});
   }
 
   explicit Stream(std::shared_ptr<const Shared> shared)

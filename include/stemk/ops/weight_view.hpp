@@ -31,8 +31,9 @@ class WeightView : public View<const float> {
                      " elements, got ", halves.shape());
     }
     if (halves.absent()) return;
-    detail::reporting_memory("WeightView",
-                             [&] { wide_.reset(new detail::FloatBuffer{dense.elements()}); });
+    detail::reporting_memory("WeightView", [&] {
+      wide_ = detail::to_shared(new detail::FloatBuffer{dense.elements()});
+    });
     if (dense.elements() > 0) widen(halves, halves.data(), 0, wide_->data());
     static_cast<View&>(*this) = {wide_->data(), dense};
   }

@@ -8,8 +8,7 @@
 
 namespace stemk::inline STEMK_ABI::detail {
 
-/// Its functions are cold so that a compiler does not guess them at a virtual call, and so compile
-/// them into every program.
+template <class Lazily>
 class BackendSupervisor final : public Supervisor {
  public:
   /// Runs `Options::probe` on the provider with this name. It throws what is wrong.
@@ -97,7 +96,7 @@ class BackendSupervisor final : public Supervisor {
       View<float> output;
       std::shared_ptr<const LayerWeights> weights;
     };
-    const std::shared_ptr<Data> data{new Data};
+    const auto data = to_shared(new Data);
     return [this, &problem, &constants, data](Provider& provider) -> std::function<void()> {
       const bool is_cpu = provider.kind == EpKind::Cpu;
       if (const char* declined = is_cpu ? nullptr : refusal(provider, problem))
@@ -107,8 +106,9 @@ class BackendSupervisor final : public Supervisor {
         data->output = data->noise.noise(problem.output);
         data->weights = keep(constants);
       }
-      const std::shared_ptr<LayerKernel> kernel = is_cpu ? resources_.cpu.plan(problem, constants)
-                                                         : plan(provider, problem, *data->weights);
+      const auto kernel = to_shared((is_cpu ? resources_.cpu.plan(problem, constants)
+                                            : plan(provider, problem, *data->weights))
+                                        .release());
       return [this, data, kernel] {
         kernel->run({data->input, data->output},
                     resources_.scratch.claim(kernel->scratch_size()).data(), resources_.pool);
@@ -122,8 +122,7 @@ class BackendSupervisor final : public Supervisor {
   }
 
   STEMK_COLD std::shared_ptr<const LayerWeights> keep(const LayerWeights& constants) override {
-    const std::shared_ptr<cpu::OwnedWeights> owned{
-        new cpu::OwnedWeights{resources_.machine().isa, constants}};
+    const auto owned = to_shared(new cpu::OwnedWeights{resources_.machine().isa, constants});
     return {owned, &owned->views()};
   }
 
@@ -134,7 +133,8 @@ class BackendSupervisor final : public Supervisor {
   STEMK_COLD std::unique_ptr<LayerKernel> plan(const Provider& provider,
                                                const LayerProblem& problem,
                                                const LayerWeights& constants) override {
-    return std::make_unique<GuardedLayer>(resources_, *provider.backend, problem, constants);
+    return std::make_unique<GuardedLayer<Lazily>>(resources_, *provider.backend, problem,
+                                                  constants);
   }
 
  private:

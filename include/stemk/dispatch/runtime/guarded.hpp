@@ -77,6 +77,7 @@ inline LayerProblem bare_problem(LayerProblem problem) {
   return problem;
 }
 
+template <class Lazily>
 class GuardedLayer final : public LayerKernel {
  public:
   /// `constants` must outlive it.

@@ -128,13 +128,12 @@ STEMK_ENGINE_API std::shared_ptr<Engine> make_engine(const Options& options) {
   Settings settings = read_settings(options, environment_variable);
   if (settings.cache_dir.empty())
     settings.cache_dir = default_cache_dir(settings.target, environment_variable);
-  // Not make_shared, whose type tag is a unique symbol that keeps a plug-in loaded.
-  return std::shared_ptr<Engine>{new Runtime(options, std::move(settings))};
+  return to_shared(new Runtime(options, std::move(settings)));
 }
 
-STEMK_ENGINE_API std::unique_ptr<Supervisor> make_supervisor(Runtime& runtime,
-                                                             const Options& options) {
-  BackendSupervisor::OwnProbe own_probe;
+template <class Lazily>
+std::unique_ptr<Supervisor> make_supervisor(Runtime& runtime, const Options& options) {
+  typename BackendSupervisor<Lazily>::OwnProbe own_probe;
   // `Options::probe` gets a quiet context of its own, which has only the provider in question.
   if (options.probe)
     own_probe = [options, &runtime](const std::string& name) {
@@ -143,13 +142,12 @@ STEMK_ENGINE_API std::unique_ptr<Supervisor> make_supervisor(Runtime& runtime,
       settings.cache_dir.clear();
       settings.debug = settings.perf = false;
       settings.under_probe = true;
-      const Context context{std::shared_ptr<Engine>{new Runtime(options, std::move(settings))},
-                            std::in_place};
+      const Context context{to_shared(new Runtime(options, std::move(settings))), std::in_place};
       if (!options.probe(context))
         fail(ErrorCode::ProviderFailed, "the caller's probe returned false");
     };
-  return std::make_unique<BackendSupervisor>(runtime.resources, runtime.chain, options,
-                                             std::move(own_probe));
+  return std::make_unique<BackendSupervisor<Lazily>>(runtime.resources, runtime.chain, options,
+                                                     std::move(own_probe));
 }
 
 STEMK_ENGINE_API int Engine::threads() const { return Runtime::of(this).resources.pool.size(); }

@@ -164,7 +164,7 @@ STEMK_ENGINE_API Value Value::number(float value) const {
 }
 
 STEMK_ENGINE_API Graph::Graph() {
-  detail::reporting_memory("Graph", [&] { flow_.reset(new detail::Dataflow); });
+  detail::reporting_memory("Graph", [&] { flow_ = detail::to_shared(new detail::Dataflow); });
 }
 
 STEMK_ENGINE_API Value Graph::input(const Layout& layout) {

@@ -92,7 +92,7 @@ STEMK_ENGINE_API Network::Network(const Context& context, const Graph& graph,
     detail::choose_memory_orders(*context.engine(), flow);
     if (!options.realtime && !options.any_size)
       detail::form_chains(context, flow, context.engine()->cache_floats());
-    state_.reset(new State{context, std::move(flow), options.realtime});
+    state_ = detail::to_shared(new State{context, std::move(flow), options.realtime});
   });
 }
 
@@ -144,7 +144,7 @@ STEMK_ENGINE_API std::string Network::profile(const Views<const float>& inputs,
 
 STEMK_ENGINE_API Network Network::another() const {
   Network copy;
-  detail::reporting_memory("Network", [&] { copy.state_.reset(new State{state()}); });
+  detail::reporting_memory("Network", [&] { copy.state_ = detail::to_shared(new State{state()}); });
   return copy;
 }
 

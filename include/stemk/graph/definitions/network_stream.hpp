@@ -22,9 +22,9 @@ STEMK_ENGINE_API NetworkStream::NetworkStream(const Context& context, const Grap
     detail::choose_memory_orders(*context.engine(), flow,
                                  detail::ThinLayers::gains(flow, schedule));
     detail::ThinLayers::join(*context.engine(), flow, schedule);
-    const std::shared_ptr<detail::StreamPlan> plan{new detail::StreamPlan{
-        context, std::move(flow), options.time_axis, options.block, options.realtime}};
-    program_.reset(new detail::StreamProgram{plan});
+    const auto plan = detail::to_shared(new detail::StreamPlan{
+        context, std::move(flow), options.time_axis, options.block, options.realtime});
+    program_ = detail::to_shared(new detail::StreamProgram{plan});
   });
 }
 
@@ -102,8 +102,9 @@ STEMK_ENGINE_API std::string NetworkStream::describe() const {
 
 STEMK_ENGINE_API NetworkStream NetworkStream::another() const {
   NetworkStream copy;
-  detail::reporting_memory("NetworkStream",
-                           [&] { copy.program_.reset(new detail::StreamProgram{program()}); });
+  detail::reporting_memory("NetworkStream", [&] {
+    copy.program_ = detail::to_shared(new detail::StreamProgram{program()});
+  });
   return copy;
 }
 

@@ -151,9 +151,9 @@ class LayerOperator final : public Operator {
     if (const Place& scale = planning.operands[scale_slot]; scale.base != nullptr)
       weights.scale = {
           scale.data(), {problem.output.shape()[1]}, {scale.layout.elements() > 1 ? 1 : 0}};
-    return make_step<LayerStep>(std::shared_ptr<const LayerPlan>{
-        new LayerPlan{planning.context.engine(), problem, weights,
-                      planning.any_size ? Pick{EpKind::Cpu} : Pick{}}});
+    return make_step<LayerStep>(
+        to_shared<const LayerPlan>(new LayerPlan{planning.context.engine(), problem, weights,
+                                                 planning.any_size ? Pick{EpKind::Cpu} : Pick{}}));
   }
 
  private:
