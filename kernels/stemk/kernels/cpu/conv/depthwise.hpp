@@ -28,15 +28,7 @@ class Depthwise final : public Method {
                               : lanes == Lanes::Channels && x.stride == 1 && x.span() <= 80;
     const bool has_kernel =
         x.kernel % 2 == 1 && x.kernel > 1 && x.kernel <= machine.isa.largest_side;
-    if (!is_square || !can_move || !has_kernel) return 0;
-    // A square passes along a row once for each vector of a cache line. If the positions fall in
-    // a few cache sets, each pass misses, and 3 by 3 taps are too little work to hide that.
-    const LayerProblem& problem = geometry.problem;
-    const bool is_far = problem.input.elements() > 2 * machine.caches.second;
-    const bool is_crowded = lanes == Lanes::Channels && problem.channels_last &&
-                            machine.isa.width < line_floats &&
-                            problem.groups * x.stride * x.dilation % (is_far ? 64 : 256) == 0;
-    return x.kernel == 3 && is_crowded ? 0 : x.kernel;
+    return is_square && can_move && has_kernel ? x.kernel : 0;
   }
 
   STEMK_COLD static Tiling tile(Lanes lanes, const Geometry& geometry, const Machine& machine,
@@ -45,7 +37,8 @@ class Depthwise final : public Method {
     const Index cache = machine.caches.second;
     const bool along_channels = lanes == Lanes::Channels;
     const bool channels_last = geometry.problem.channels_last;
-    const bool is_square = square_side(lanes, geometry, machine) > 0;
+    const Index side = square_side(lanes, geometry, machine);
+    const bool is_square = side > 0;
     TileRules rules{lanes};
     // A square needs evenly spaced rows and columns. This rules out a band for each tap.
     for (std::size_t a = y_axis; a < axis_count && is_square; ++a)
@@ -67,7 +60,7 @@ class Depthwise final : public Method {
         geometry, rules,
         std::max(4 * isa.panel, std::min({strip, share, (Index{1} << 19) / least})),
         std::min(share, cache / 16), [&](const Coord& t) { return footprint(t, least) <= budget; });
-    if (is_square && along_channels)  // The kernel computes two lines at once.
+    if (side == 3 && along_channels)  // A box has two lines.
       tile[y_axis] = std::min(round_up(tile[y_axis], 2 * interleaved), geometry.planned[y_axis]);
 
     const auto channels_in = [&](Index floats) { return least * floats / footprint(tile, least); };
@@ -99,15 +92,16 @@ class Depthwise final : public Method {
       pitch *= window.elements(tiling.tile[a]);
     }
     if (side_ == 0) work_size = geometry.taps() * Index{sizeof(TapRun) / sizeof(float)};
-    // The kernel comes back to each channel's filter, or to its plane, for each column.
+    // A moving square comes back to each channel's filter, or to its plane, for each column.
     const Index cache = machine.caches.first;
-    channels_a_call_ = lanes == Lanes::Channels
-                           ? round_up(ceil_div(cache / 4, filter_size_), isa_.width)
-                           : ceil_div(cache / 12, tiling.input.channel);
+    channels_a_call_ = lanes == Lanes::Positions ? ceil_div(cache / 12, tiling.input.channel)
+                       : side_ == 3 ? tiling.block
+                                    : round_up(ceil_div(cache / 4, filter_size_), isa_.width);
 
     const Index together = lanes == Lanes::Positions ? 1 : isa_.width;
     block_floats_ = round_up(tiling.block, together) * filter_size_;
-    packed_ = FloatBuffer(std::ssize(tiling.blocks) * block_floats_);
+    zeros_ = std::ssize(tiling.blocks) * block_floats_;
+    packed_ = FloatBuffer(zeros_ + round_up(tiling.block, together));
     const WeightReader weights{geometry, constants};
     Index entry = 0;
     const auto pack = [&](auto value_of) {
@@ -194,6 +188,7 @@ class Depthwise final : public Method {
     for (std::size_t a = 0; a < axis_count && !tile.input.in_place; ++a)
       stride[a] = windows[a].band_pitch;
     p.side = side_;
+    p.zeros = packed_.data() + zeros_;
     p.step = windows[x_axis].step;
     const Index channels = p.channels.size;
     const float* const filters = p.filters;
@@ -296,6 +291,7 @@ class Depthwise final : public Method {
   Index filter_size_;
   Index side_;
   Index block_floats_ = 0;     // Of a block's filters.
+  Index zeros_ = 0;            // In `packed_`, after the filters.
   Index channels_a_call_ = 0;  // Of the square kernel.
   std::vector<std::vector<Run>> phases_;
   FloatBuffer packed_;

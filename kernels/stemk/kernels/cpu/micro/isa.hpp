@@ -58,6 +58,7 @@ struct Lanewise {
   Index side = 0;
   Index step = 0;
   Unpadded real{};
+  const float* zeros = nullptr;  ///< One for each channel.
   // or a list of runs. Where lanes hold channels, there is then only one column.
   TapRun* runs = nullptr;
   TapRun* runs_end = nullptr;

@@ -1,0 +1,150 @@
+// Depthwise 3 by 3 taps with lanes along channels. They are too little work to hide a cache miss,
+// so the channels of a small box of outputs are computed together, in the order of memory.
+
+/// Where a box's inputs and outputs lie, in bytes from its corner. Padding lies in
+/// `Lanewise::zeros`, and an output beyond the plane lies on the corner, which is written last.
+struct BoxOffsets {
+  static constexpr int side = 3;
+  static constexpr int rows = 4;
+
+  std::uintptr_t from[side + 2][2 * rows + 1];
+  std::uintptr_t to[2][rows];
+};
+
+STEMK_INLINE std::uintptr_t address_of(const float* p) {
+  return reinterpret_cast<std::uintptr_t>(p);
+}
+
+/// Eight vectors of sums: two columns of one vector, which may be `Masked`, or one column of two.
+template <int Step, int Vectors, bool Masked>
+struct Box {
+  static constexpr int side = BoxOffsets::side;
+  static constexpr int rows = BoxOffsets::rows;
+  static constexpr int columns = 2 / Vectors;
+  static constexpr int input_rows = (rows - 1) * Step + side;
+  static constexpr int input_columns = (columns - 1) * Step + side;
+  static constexpr Index filter_size = Index{1 + side * side} * width;
+
+  STEMK_NOINLINE static void aim(const Lanewise& p, Index row, Index column, std::uintptr_t corner,
+                                 BoxOffsets& offsets) {
+    const Unpadded real = p.real;
+    const std::uint64_t real_rows =
+        bits_between(real.first_row - row * Step, real.end_row - row * Step, input_rows);
+    const std::uintptr_t zeros = address_of(p.zeros) - corner;
+    const Loop down = p.rows;
+    const Loop across = p.columns;
+    for (int c = 0; c < input_columns; ++c) {
+      const Index at = column * Step + c;
+      const std::uint64_t bits = at >= real.first_column && at < real.end_column ? real_rows : 0;
+      STEMK_UNROLL
+      for (int r = 0; r < input_rows; ++r) {
+        const auto offset = 4 * static_cast<std::uintptr_t>(c * across.from + r * down.from);
+        offsets.from[c][r] = (bits >> r & 1) != 0 ? offset : zeros;
+      }
+    }
+    for (int c = 0; c < columns; ++c) {
+      const Index real_outputs = column + c < across.size ? down.size - row : 0;
+      STEMK_UNROLL
+      for (int r = 0; r < rows; ++r)
+        offsets.to[c][r] =
+            r < real_outputs ? 4 * static_cast<std::uintptr_t>(c * across.to + r * down.to) : 0;
+    }
+  }
+
+  /// A strip is the rows of one column and one vector. Operands are pinned until their products are
+  /// done, or else sums would move into their registers.
+  STEMK_INLINE static void compute(const BoxOffsets& offsets, std::uintptr_t input,
+                                   const float* filters, std::uintptr_t output, Index lanes) {
+    const Span span = lanes_of((1U << lanes) - 1);
+    Vec sum[2][rows];
+    STEMK_UNROLL
+    for (int i = 0; i < 2 * rows; ++i)
+      sum[i / rows][i % rows] = pinned(load(filters + i / rows / columns * filter_size));
+    STEMK_UNROLL
+    for (int c = 0; c < input_columns; ++c) {
+      const auto tap_across = [c](int strip) { return c - strip % columns * Step; };
+      const auto reaches = [&](int strip) {
+        return tap_across(strip) >= 0 && tap_across(strip) < side;
+      };
+      Vec weight[2][side];
+      STEMK_UNROLL
+      for (int i = 0; i < 2 * side; ++i) {
+        if (reaches(i / side))
+          weight[i / side][i % side] =
+              pinned(weight_at<true>(filters + i / side / columns * filter_size,
+                                     1 + i % side * side + tap_across(i / side)));
+      }
+      STEMK_UNROLL
+      for (int i = 0; i < input_rows * Vectors; ++i) {
+        const float* from = reinterpret_cast<const float*>(input + offsets.from[c][i / Vectors]) +
+                            Index{i % Vectors} * width;
+        const Vec value = pinned(Masked ? load(from, span) : load(from));
+        STEMK_UNROLL
+        for (int j = 0; j < columns * rows; ++j) {
+          const int strip = i % Vectors + j / rows;
+          const int tap = i / Vectors - j % rows * Step;
+          if (reaches(strip) && tap >= 0 && tap < side)
+            sum[strip][j % rows] = pinned(fma(value, weight[strip][tap], sum[strip][j % rows]));
+        }
+        pinned(value);
+      }
+      STEMK_UNROLL
+      for (int i = 0; i < 2 * side; ++i) {
+        if (reaches(i / side)) pinned(weight[i / side][i % side]);
+      }
+    }
+    STEMK_UNROLL
+    for (int i = 2 * rows - 1; i >= 0; --i) {
+      const int strip = i % 2;
+      float* to = reinterpret_cast<float*>(output + offsets.to[strip % columns][i / 2]) +
+                  Index{strip / columns} * width;
+      store(to, sum[strip][i / 2], Masked, first_lanes(lanes));
+    }
+  }
+};
+
+template <int Step, int Vectors, bool Masked>
+STEMK_NOINLINE void cover_with_boxes(const Lanewise& wanted) {
+  using Sums = Box<Step, Vectors, Masked>;
+  constexpr Index lanes = Index{Vectors} * width;
+  const Lanewise p = wanted;  // A local copy, which the stores cannot alias.
+  BoxOffsets offsets;
+  bool was_inner = false;  // All inner boxes have the same offsets.
+  for (Index column = 0; column < p.columns.size; column += Sums::columns) {
+    const bool has_inner = column * Step >= p.real.first_column &&
+                           column * Step + Sums::input_columns <= p.real.end_column;
+    for (Index row = 0; row < p.rows.size; row += Sums::rows) {
+      std::uintptr_t input =
+          address_of(moved(p.input, (column * p.columns.from + row * p.rows.from) * Step));
+      std::uintptr_t output = address_of(p.output + column * p.columns.to + row * p.rows.to);
+      const bool is_inner = has_inner && row * Step >= p.real.first_row &&
+                            row * Step + Sums::input_rows <= p.real.end_row;
+      if (!(std::exchange(was_inner, is_inner) && is_inner))
+        Sums::aim(wanted, row, column, input, offsets);
+      const float* filters = p.filters;
+      for (Index left = p.channels.size; left > 0; left -= lanes) {
+        const BoxOffsets* table = &offsets;
+        STEMK_OPAQUE(table);
+        STEMK_OPAQUE(input);
+        STEMK_OPAQUE(output);
+        Sums::compute(*table, input, filters, output, Masked ? clamped(left, width) : width);
+        input += 4 * lanes;
+        output += 4 * lanes;
+        filters += Vectors * Sums::filter_size;
+      }
+    }
+  }
+}
+
+template <int Step>
+STEMK_INLINE void lanewise_boxes(const Lanewise& p) {
+  if constexpr (width < line_floats) {
+    // Two vectors use more of a cache line at once. That is better than two columns where those
+    // share few inputs, or where rows lie in the same cache set.
+    const bool is_crowded = p.rows.from % 1024 == 0;
+    if ((Step == 2 || is_crowded) && p.channels.size % (Index{2} * width) == 0)
+      return cover_with_boxes<Step, 2, false>(p);
+    if (p.channels.size % width == 0) return cover_with_boxes<Step, 1, false>(p);
+  }
+  cover_with_boxes<Step, 1, true>(p);
+}
