@@ -12,9 +12,15 @@ class Depthwise final : public Method {
  public:
   static bool suits(Lanes lanes, const Geometry& geometry, Index sum_block) {
     const LayerProblem& problem = geometry.problem;
-    const bool has_lines = geometry.planned[y_axis] >= 4;
     return problem.groups > 1 && problem.in_per_group() == 1 && problem.out_per_group() == 1 &&
-           geometry.taps() <= sum_block && (lanes == Lanes::Channels || has_lines);
+           geometry.taps() <= sum_block &&
+           (lanes == Lanes::Channels || geometry.planned[y_axis] >= 4 || by_lines(lanes, geometry));
+  }
+
+  /// Lines that share no input are computed one by one, unless they are short and many.
+  static bool by_lines(Lanes lanes, const Geometry& geometry) {
+    return lanes == Lanes::Positions && geometry.kernel[y_axis] == 1 &&
+           (geometry.planned[y_axis] < 4 || geometry.planned[x_axis] >= 64);
   }
 
   /// The side of the taps, if they are a square that `Lanewise` takes as one, or else 0.
@@ -79,7 +85,8 @@ class Depthwise final : public Method {
         row_axis_(lanes == Lanes::Channels ? x_axis : y_axis),
         interleaved_(interleaving(geometry.axes[row_axis_])),
         filter_size_(1 + geometry.taps()),
-        side_(square_side(lanes, geometry, machine)) {
+        side_(square_side(lanes, geometry, machine)),
+        by_lines_(by_lines(lanes, geometry)) {
     name = lanes == Lanes::Positions ? "depthwise along positions" : "depthwise along channels";
     tiling = std::move(chosen);
     pads_itself = true;
@@ -226,10 +233,11 @@ class Depthwise final : public Method {
     p.runs = new (task.work) TapRun[to_size(work_size) * sizeof(float) / sizeof(TapRun)];
     Coord lines = tile.extent;
     lines[x_axis] = 1;
-    lines[row_axis_] = std::min(interleaved_, tile.extent[row_axis_]);
+    p.is_line = by_lines_;
+    if (!by_lines_) lines[row_axis_] = std::min(interleaved_, tile.extent[row_axis_]);
     Coord line{};
     do {
-      p.rows.size = own(tile.extent[row_axis_] - line[row_axis_]);
+      p.rows.size = by_lines_ ? 1 : own(tile.extent[row_axis_] - line[row_axis_]);
       p.output = task.output + offset_of(line, tile.output.pitch);
       for (const std::vector<Run>& runs : phases_) {
         p.runs_end = p.runs;
@@ -290,6 +298,7 @@ class Depthwise final : public Method {
   Index interleaved_;
   Index filter_size_;
   Index side_;
+  bool by_lines_;
   Index block_floats_ = 0;     // Of a block's filters.
   Index zeros_ = 0;            // In `packed_`, after the filters.
   Index channels_a_call_ = 0;  // Of the square kernel.

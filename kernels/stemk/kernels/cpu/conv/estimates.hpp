@@ -102,10 +102,23 @@ class Estimate {
       const double strips = columns * real(ceil_div(extent[row_axis], lanewise_rows));
       const double vectors = columns * real(extent[row_axis]) * turns_;
       if (side > 0) {
-        const double rows =
-            vectors * real(axis.stride) + columns * real(side - axis.stride) * turns_;
+        // A box computes all of its rows. A moving square skips those of padding.
+        const Index height =
+            along_channels_ && side == 3
+                ? round_up(extent[row_axis], box_rows) * axis.stride
+                : std::min((extent[row_axis] - 1) * axis.stride + side, input_.size[row_axis]);
+        const double rows = columns * real(height) * turns_;
         work_[square_products] += rows * real(side * side) / real(axis.stride);
         work_[along_channels_ ? depthwise_loads : square_loads] += rows * real(side * stride);
+      } else if (Depthwise::by_lines(tiling_.lanes, geometry_)) {
+        // Vectors that meet padding are computed singly, and the others four or more at a time.
+        const Index padded =
+            2 * ceil_div(geometry_.axes[x_axis].last_offset(), 2 * stride * isa_.width);
+        const Index all = ceil_div(lanes, isa_.width);
+        const double single = all < padded + 4 ? 1 : real(padded) / real(all);
+        work_[depthwise_products] += vectors * taps;
+        work_[split_load_cycles] += vectors * taps;
+        work_[tap_runs] += vectors * (taps + 1) * (single + 0.125);
       } else {
         work_[depthwise_products] += vectors * taps;
         work_[along_channels_ ? depthwise_loads : split_load_cycles] +=

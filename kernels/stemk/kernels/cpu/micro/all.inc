@@ -5,6 +5,7 @@
 #include "stemk/kernels/cpu/micro/micro_kernels.inc"
 #include "stemk/kernels/cpu/micro/copy.inc"
 #include "stemk/kernels/cpu/micro/lanewise.inc"
+#include "stemk/kernels/cpu/micro/lanewise_line.inc"
 #include "stemk/kernels/cpu/micro/lanewise_box.inc"
 #include "stemk/kernels/cpu/micro/lanewise_square.inc"
 #include "stemk/kernels/cpu/micro/dot.inc"

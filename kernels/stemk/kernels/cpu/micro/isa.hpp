@@ -39,6 +39,7 @@ struct TapRun {
 };
 constexpr int longest_run = 3;
 constexpr int lanewise_rows = 8;
+constexpr int box_rows = 4;
 
 /// A plane of a depthwise layer's outputs, for each of some channels. A vector's lanes hold either
 /// channels or columns, which must then be contiguous.
@@ -62,6 +63,7 @@ struct Lanewise {
   // or a list of runs. Where lanes hold channels, there is then only one column.
   TapRun* runs = nullptr;
   TapRun* runs_end = nullptr;
+  bool is_line = false;  ///< One row, with lanes along it, and one tap in each run.
 };
 
 /// One stage of a fast convolution: a small matrix applied to whole vectors of channels. The number

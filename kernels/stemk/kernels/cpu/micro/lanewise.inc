@@ -14,6 +14,12 @@ STEMK_INLINE std::uint64_t bits_between(Index first, Index end, Index count) {
   return all_bits << clamped(first, count) & ~(all_bits << clamped(end, count));
 }
 
+/// A bit for each lane from `column` on where a run meets no padding.
+STEMK_INLINE unsigned real_lanes(const TapRun& run, Index column) {
+  return static_cast<unsigned>(
+      bits_between(run.real.first_column - column, run.real.end_column - column, width));
+}
+
 /// Entry `i` of a filter, where the bias is entry 0.
 template <bool Channels>
 STEMK_INLINE Vec weight_at(const float* filter, Index i) {
@@ -94,10 +100,8 @@ STEMK_NOINLINE void cover_with_strips(const Lanewise& wanted) {
           bits_between(run->real.first_row - row, run->real.end_row - row, height + run->taps - 1));
     }
     for (Index lane = 0; lane < lanes; lane += Index{Vectors} * width) {
-      for (TapRun* run = p.runs; !Channels && run != p.runs_end; ++run) {
-        run->lane_bits = static_cast<unsigned>(
-            bits_between(run->real.first_column - lane, run->real.end_column - lane, width));
-      }
+      for (TapRun* run = p.runs; !Channels && run != p.runs_end; ++run)
+        run->lane_bits = real_lanes(*run, lane);
       const float* input = p.input + row * p.rows.from + lane;
       float* output = p.output + row * p.rows.to + lane;
       const float* filter = p.filters + (Channels ? lane * p.filter_size : 0);

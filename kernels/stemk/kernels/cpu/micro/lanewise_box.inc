@@ -4,11 +4,8 @@
 /// Where a box's inputs and outputs lie, in bytes from its corner. Padding lies in
 /// `Lanewise::zeros`, and an output beyond the plane lies on the corner, which is written last.
 struct BoxOffsets {
-  static constexpr int side = 3;
-  static constexpr int rows = 4;
-
-  std::uintptr_t from[side + 2][2 * rows + 1];
-  std::uintptr_t to[2][rows];
+  std::uintptr_t from[5][2 * box_rows + 1];
+  std::uintptr_t to[2][box_rows];
 };
 
 STEMK_INLINE std::uintptr_t address_of(const float* p) {
@@ -18,8 +15,8 @@ STEMK_INLINE std::uintptr_t address_of(const float* p) {
 /// Eight vectors of sums: two columns of one vector, which may be `Masked`, or one column of two.
 template <int Step, int Vectors, bool Masked>
 struct Box {
-  static constexpr int side = BoxOffsets::side;
-  static constexpr int rows = BoxOffsets::rows;
+  static constexpr int side = 3;
+  static constexpr int rows = box_rows;
   static constexpr int columns = 2 / Vectors;
   static constexpr int input_rows = (rows - 1) * Step + side;
   static constexpr int input_columns = (columns - 1) * Step + side;

@@ -130,5 +130,6 @@ STEMK_INLINE void lanewise(const Lanewise& p) {
 }
 
 inline void multiply_lanewise(const Lanewise& p) {
+  if (p.is_line) return lanewise_line(p);
   p.lanes_are_channels ? lanewise<true>(p) : lanewise<false>(p);
 }

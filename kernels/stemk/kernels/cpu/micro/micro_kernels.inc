@@ -5,7 +5,7 @@
 template <class Kind, int Rows, int Vectors>
 STEMK_NOINLINE void lean_kernel(const KernelProduct& p, const Rectangle& area,
                                 const Operands& operands, PrefetchQueue* queue) {
-  using Tile = RegisterTile<Fp32, Rows, Vectors>;
+  using Tile = RegisterTile<WholeFp32, Rows, Vectors>;
   Tile tile;
   tile.last = Tile::lanes - width;
   const Operands x = operands;  // Local copies, which the stores cannot alias.
@@ -88,28 +88,30 @@ STEMK_NOINLINE void micro_kernel(const KernelProduct& p, const Rectangle& area, 
   } while ((row += Rows) < at.area->end_row);
 }
 
-template <TileLoop Loop, int Rows, int AStep = 0, int BStep = 0>
+template <TileLoop Loop, int Rows, int AStep = 0, int BStep = 0, int Vectors = panel_vectors>
 constexpr MicroKernel variant_kernel() {
   using Kind = std::conditional_t<Loop == TileLoop::Short, Fp32, Unrolled<AStep, BStep>>;
-  MicroKernel kernel{nullptr, Format::Fp32, Rows, panel_vectors, Loop, AStep, BStep};
+  MicroKernel kernel{nullptr, Format::Fp32, Rows, Vectors, Loop, AStep, BStep};
   if constexpr (Loop == TileLoop::Unrolled) {
-    kernel.run = micro_kernel<Kind, Rows, panel_vectors>;
+    kernel.run = micro_kernel<Kind, Rows, Vectors>;
   } else {
-    kernel.run = lean_kernel<Kind, Rows, panel_vectors>;
+    kernel.run = lean_kernel<Kind, Rows, Vectors>;
   }
   return kernel;
 }
+
+constexpr bool unrolls = registers == 16 && Index{panel_vectors} * width == line_floats;
 
 /// Adds the special cases of a tile of the usual width, for the heights that do most of the work.
 /// A step of `lanes` is that of a packed `b`, and one of `panel_rows` that of a packed `a`.
 template <int Rows>
 STEMK_INLINE void add_variants(KernelTable& table) {
   constexpr int lanes = panel_vectors * width;
-  constexpr bool unrolls = registers == 16 && lanes == line_floats;
-  if constexpr (Rows >= 4 && Rows <= panel_rows && Rows % 2 == 0)
-    table.add(variant_kernel<TileLoop::Short, Rows>());
+  constexpr bool is_common = Rows == 4 || Rows == panel_rows;
+  if constexpr (is_common) table.add(variant_kernel<TileLoop::Short, Rows>());
   if constexpr (unrolls && Rows == panel_rows)
     table.add(variant_kernel<TileLoop::Lean, Rows, panel_rows>());
+  if constexpr (unrolls && is_common) table.add(variant_kernel<TileLoop::Lean, Rows, 1, lanes>());
   if constexpr (unrolls && Rows >= 4)
     table.add(variant_kernel<TileLoop::Unrolled, Rows, 1, lanes>());
   if constexpr (unrolls && Rows == panel_rows) {
@@ -123,6 +125,10 @@ template <class Kind, int Vectors, int Rows, int Fewest = 1>
 STEMK_INLINE void add_tiles(KernelTable& table) {
   table.add({micro_kernel<Kind, Rows, Vectors>, Kind::format, Rows, Vectors});
   if constexpr (Kind::format == Format::Fp32 && Vectors == panel_vectors) add_variants<Rows>(table);
+  if constexpr (Kind::format == Format::Fp32 && Vectors == 1 && Rows == most_tile_rows) {
+    table.add(variant_kernel<TileLoop::Short, Rows, 0, 0, 1>());
+    if constexpr (unrolls) table.add(variant_kernel<TileLoop::Unrolled, Rows, 1, width, 1>());
+  }
   if constexpr (Rows > Fewest) add_tiles<Kind, Vectors, Rows - 1, Fewest>(table);
 }
 

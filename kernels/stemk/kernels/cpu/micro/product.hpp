@@ -205,7 +205,7 @@ class KernelTable {
   [[nodiscard]] const MicroKernel* end() const { return begin() + count_; }
 
  private:
-  MicroKernel kernels_[72];  // The first stands for none, and the last stays empty.
+  MicroKernel kernels_[80];  // The first stands for none, and the last stays empty.
   std::uint8_t count_ = 0;
   std::uint8_t tallest_[format_count][most_vectors + 1][most_tile_rows + 1] = {};
 };

@@ -95,8 +95,12 @@ template <Format Which>
 struct FormatIs {
   static constexpr Format format = Which;
   static constexpr bool unrolls = false;
+  static constexpr bool whole = false;  ///< No vector is partly filled.
 };
 using Fp32 = FormatIs<Format::Fp32>;
+struct WholeFp32 : Fp32 {
+  static constexpr bool whole = true;
+};
 using Fp32Pairs = FormatIs<Format::Fp32Pairs>;
 using Fp32Vectors = FormatIs<Format::Fp32Vectors>;
 
@@ -134,7 +138,7 @@ template <class Kind, int Rows, int Vectors>
 struct RegisterTile {
   static constexpr Index group = floats_a_step(Kind::format, width);
   static constexpr bool folds = group > 1;
-  static constexpr bool masked = Vectors == 1;
+  static constexpr bool masked = Vectors == 1 && !Kind::whole;
   static constexpr bool wide = Vectors >= 2 * panel_vectors;
   static constexpr bool prefetches = !Kind::unrolls && Vectors >= (panel_vectors > 2 ? 3 : 2);
   static constexpr int parts = folds ? 1 : Vectors;                // Of a row of `c`.
@@ -155,7 +159,7 @@ struct RegisterTile {
                 : lane(v);
   }
   [[nodiscard]] STEMK_INLINE Vec load_lanes(const float* row, int v) const {
-    return load(row + lane(v), parts == 1, mask);
+    return load(row + lane(v), masked || folds, mask);
   }
 
   /// Sums that an earlier block left may have gone from the cache, and a new output was never
@@ -351,7 +355,7 @@ struct RegisterTile {
     STEMK_UNROLL
     for (int r = 0; r < Rows; ++r) {
       STEMK_UNROLL
-      for (int v = 0; v < parts; ++v) store(c[r] + lane(v), sum[r][v], parts == 1, mask);
+      for (int v = 0; v < parts; ++v) store(c[r] + lane(v), sum[r][v], masked || folds, mask);
     }
   }
 };

@@ -8,6 +8,7 @@ template <int AStep, int BStep>
 struct Unrolled {
   static constexpr Format format = Format::Fp32;
   static constexpr bool unrolls = true;
+  static constexpr bool whole = true;
 
   /// Takes `Count` steps, and moves `in_a` and `b` past them. Operands are pinned until their
   /// products are done, or else sums would move into their registers, and then be spilled.

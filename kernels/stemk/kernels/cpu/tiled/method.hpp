@@ -91,8 +91,10 @@ class Method {
 /// In a model, the other layers drive a layer's weights out of the caches between its runs. Whether
 /// they are enough to matter, with enough multiply-adds to hide their fetching behind.
 inline bool repays_prefetching(double weights, double multiply_adds, const Machine& machine) {
-  return weights > real(machine.caches.second) / 8 &&
-         multiply_adds >= 3 * real(machine.isa.rows) * weights;
+  // Weights that are sure to come from memory repay it as soon as a second strip passes over them.
+  const Index rows =
+      weights > real(machine.caches.last) / 2 ? machine.isa.rows + 1 : 3 * machine.isa.rows;
+  return weights > real(machine.caches.second) / 8 && multiply_adds >= real(rows) * weights;
 }
 
 /// An offset of the input in a staged tile, and in the caller's memory with the planned strides.
