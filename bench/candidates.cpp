@@ -47,7 +47,7 @@ std::vector<CandidateTiming> time_candidates(const Workload& workload, const std
                                workload.layer.description());
     timings[i].seconds = std::min(timings[i].seconds, median_seconds(run, 0.002));
     best = std::min(best, timings[i].seconds);
-    if (timings[i].seconds > 1.3 * best) layers[i].reset();
+    if (i > 0 && timings[i].seconds > 1.3 * best) layers[i].reset();
   };
   for (const cpu::Candidate& candidate : all) {
     if (!timings.empty() && candidate.cycles > reach * all[0].cycles) continue;
@@ -60,6 +60,12 @@ std::vector<CandidateTiming> time_candidates(const Workload& workload, const std
   }
   for (std::size_t i = 0; i < 2 * layers.size(); ++i) {
     if (layers[i % layers.size()]) time(i % layers.size());
+  }
+  // A busy spell of the machine can pass for a poor choice, so that must show in many rounds.
+  for (int round = 0; round < 12 && timings[0].seconds > 1.05 * best; ++round) {
+    for (std::size_t i = 0; i < layers.size(); ++i) {
+      if (i == 0 || timings[i].seconds == best) time(i);
+    }
   }
   return timings;
 }

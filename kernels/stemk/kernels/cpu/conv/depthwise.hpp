@@ -58,14 +58,16 @@ class Depthwise final : public Method {
     const Index least = along_channels ? std::min(round_up(geometry.problem.groups, granule),
                                                   channels_last ? 1024 : 4 * isa.width)
                                        : 1;
-    const Index budget = along_channels ? cache / 2 : cache / 32;
+    // A single line is read only once, and the hardware prefetcher does best on a long one.
+    const Index budget = cache / (along_channels ? 2 : by_lines(lanes, geometry) ? 4 : 32);
     const Index share = channels_last ? ceil_div(volume(geometry.planned), threads) : index_limit;
     const Index interleaved = interleaving(geometry.axes[x_axis]);
     const Index strip = along_channels ? lanewise_rows * interleaved : 0;
-    Coord tile = largest_tile(
-        geometry, rules,
-        std::max(4 * isa.panel, std::min({strip, share, (Index{1} << 19) / least})),
-        std::min(share, cache / 16), [&](const Coord& t) { return footprint(t, least) <= budget; });
+    Coord tile =
+        largest_tile(geometry, rules,
+                     std::max(4 * isa.panel, std::min({strip, share, (Index{1} << 19) / least})),
+                     std::min(share, along_channels ? cache / 16 : budget),
+                     [&](const Coord& t) { return footprint(t, least) <= budget; });
     if (side == 3 && along_channels)  // A box has two lines.
       tile[y_axis] = std::min(round_up(tile[y_axis], 2 * interleaved), geometry.planned[y_axis]);
 

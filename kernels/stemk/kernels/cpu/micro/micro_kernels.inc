@@ -107,11 +107,10 @@ constexpr bool unrolls = registers == 16 && Index{panel_vectors} * width == line
 template <int Rows>
 STEMK_INLINE void add_variants(KernelTable& table) {
   constexpr int lanes = panel_vectors * width;
-  constexpr bool is_common = Rows == 4 || Rows == panel_rows;
-  if constexpr (is_common) table.add(variant_kernel<TileLoop::Short, Rows>());
+  if constexpr (Rows == 4 || Rows == panel_rows) table.add(variant_kernel<TileLoop::Short, Rows>());
   if constexpr (unrolls && Rows == panel_rows)
     table.add(variant_kernel<TileLoop::Lean, Rows, panel_rows>());
-  if constexpr (unrolls && is_common) table.add(variant_kernel<TileLoop::Lean, Rows, 1, lanes>());
+  if constexpr (unrolls && Rows >= 4) table.add(variant_kernel<TileLoop::Lean, Rows, 1, lanes>());
   if constexpr (unrolls && Rows >= 4)
     table.add(variant_kernel<TileLoop::Unrolled, Rows, 1, lanes>());
   if constexpr (unrolls && Rows == panel_rows) {
