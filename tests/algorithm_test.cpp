@@ -275,7 +275,7 @@ TEST_CASE("depthwise layers are right with positions that lie a power of two apa
   for (int seed = 0; seed < seeds(24); ++seed) {
     CAPTURE(seed);
     Random random{seed};
-    const Index channels = random.pick({128, 256});
+    const Index channels = random.pick({128, 256, 1024});
     const Index stride = random.between(1, 2);
     const Index dilation = stride == 1 ? random.between(1, 2) : 1;
     const Index length = random.between(5, 19);
@@ -289,6 +289,29 @@ TEST_CASE("depthwise layers are right with positions that lie a power of two apa
     check_algorithms(layer, seed % 4 == 1, last_to_first, random, seen);
   }
   CHECK(seen.contains("depthwise along channels"));
+}
+
+TEST_CASE("depthwise layers are right on lines of any length, however much of them is padding") {
+  std::set<std::string> seen;
+  for (int seed = 0; seed < seeds(120); ++seed) {
+    CAPTURE(seed);
+    Random random{seed};
+    const bool transposed = random.one_in(5);
+    const Index kernel = random.pick({1, 3, 4, 7, 31});
+    const Index stride = random.pick({1, 1, 1, 2, 4});
+    const Index dilation = stride == 1 ? random.pick({1, 1, 3, 20}) : 1;
+    const Index span = (kernel - 1) * dilation + 1;
+    const Index pad = random.between(0, transposed ? (span - 1) / 2 : span + 20);
+    const Index channels = random.pick({2, 5});
+    const Index length =
+        std::max<Index>(1, span - 2 * pad) + random.between(0, random.pick({20, 100, 700}));
+    LayerCase layer = LayerCase::of(transposed, {random.pick({1, 2, 5}), channels, length},
+                                    {channels, 1, kernel}, stride, pad, dilation, channels);
+    layer.fill(any_order(random), random);
+    if (seed % 3 == 0) layer.spoil(random);
+    check_algorithms(layer, seed % 4 == 1, last_to_first, random, seen);
+  }
+  CHECK(seen.contains("depthwise along positions"));
 }
 
 TEST_CASE("every algorithm is right on inputs that are no longer than their stride or kernel") {
