@@ -235,6 +235,23 @@ TEST_CASE("every algorithm is right on layers with up to three filters over whol
   CHECK(seen.contains("direct along channels by dot products"));
 }
 
+TEST_CASE("every algorithm is right on one position of whole vectors, with any few filters") {
+  std::set<std::string> seen;
+  for (int seed = 0; seed < seeds(48); ++seed) {
+    CAPTURE(seed);
+    Random random{seed};
+    const Index groups = random.between(1, 2);
+    const Index in = random.pick({16, 48, 1040});
+    const Index taps = random.pick({1, 1, 3});
+    LayerCase layer = LayerCase::of(false, {1, groups * in, taps},
+                                    {groups * random.between(1, 40), in, taps}, 1, 0, 1, groups);
+    layer.fill(seed % 4 == 3 ? any_order(random) : Order::ChannelsLast, random);
+    if (seed % 5 == 4) layer.spoil(random);
+    check_algorithms(layer, seed % 5 < 2, first_to_last, random, seen);
+  }
+  CHECK(seen.contains("direct along channels by dot products"));
+}
+
 TEST_CASE("with every algorithm, a NaN or infinity reaches exactly the outputs that depend on it") {
   std::set<std::string> seen;
   for (int seed = 0; seed < seeds(200); ++seed) {

@@ -105,10 +105,7 @@ class DirectWeights {
   [[nodiscard]] Index panel_for(Index filters, const Tiling& tiling, const Isa& isa) const {
     if (tiling.lanes == Lanes::Positions)
       return filters % isa.rows == 0 || filters > most_tile_rows ? isa.rows : filters;
-    if (format_ == Format::Fp32Pairs) return std::min(isa.width, round_up(filters, isa.width / 2));
-    if (format_ == Format::Fp32Vectors) return 1;
-    if (is_integer(format_)) return isa.quantiser(format_).panel();
-    return is_half(format_) ? isa.panel : isa.panel_for(filters, volume(tiling.tile));
+    return isa.panel_for(format_, filters, volume(tiling.tile));
   }
 
   void lay_out(Lanes lanes, const Isa& isa) {

@@ -65,14 +65,9 @@ class Estimate {
         }
         count *= real(p.rows);
         p.rows = std::exchange(p.lanes, line);
-      } else if (format == Format::Fp32Pairs) {
-        p.panel = isa_.width;
-      } else if (format == Format::Fp32Vectors) {
-        p.panel = 1;
-      } else if (is_integer(format)) {
-        add_integer_work(p, extent, count, parts);
-      } else if (is_half(format)) {
-        p.panel = isa_.panel;
+      } else if (format != Format::Fp32) {
+        p.panel = isa_.panel_for(format, p.lanes, volume(tiling_.tile));
+        if (is_integer(format)) add_integer_work(p, extent, count, parts);
       }
       add_products(p, count * parts);
     });
@@ -199,10 +194,10 @@ class Estimate {
     } while (next_place(kind, kinds));
   }
 
-  /// What a tile's integers cost beyond the steps of its `parts` products, whose panel it sets.
-  STEMK_COLD void add_integer_work(Product& p, const Coord& extent, double count, double parts) {
+  /// What a tile's integers cost beyond the steps of its `parts` products.
+  STEMK_COLD void add_integer_work(const Product& p, const Coord& extent, double count,
+                                   double parts) {
     const Quantiser& quantiser = isa_.quantiser(p.format);
-    p.panel = quantiser.panel();
     const double blocks = real(Blocks{quantiser, problem_.in_per_group()}.count());
     double rows = count * real(problem_.groups);
     for (std::size_t a = 0; a < axis_count; ++a)

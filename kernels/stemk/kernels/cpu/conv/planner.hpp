@@ -71,11 +71,18 @@ inline bool can_tile(const Geometry& geometry, const WeightStatistics& weights) 
          std::all_of(geometry.axes.begin(), geometry.axes.end(), is_near);
 }
 
-/// Whether a narrow format keeps a layer's precision, and has a chance to pay.
+/// Whether a special format keeps a layer's precision, and has a chance to pay.
 inline bool allows(Format format, const Geometry& geometry, const WeightStatistics& weights,
                    const Machine& machine) {
   const LayerProblem& problem = geometry.problem;
   if (!machine.isa.kernels.has(format)) return false;
+  // One position and a few filters have too few sums to hide their latency.
+  if (format == Format::Fp32Vectors) {
+    return volume(geometry.planned) == 1 && geometry.phase_count == 1 &&
+           problem.in_per_group() % machine.isa.width == 0 &&
+           problem.out_per_group() < 16 * machine.isa.width &&
+           geometry.weights() <= machine.caches.second;
+  }
   if (is_half(format)) {
     // With one row, widening keeps pace with the last cache level. With more, only with memory.
     const Index least =
@@ -115,7 +122,8 @@ STEMK_COLD inline std::vector<Candidate> candidates(const Geometry& geometry,
     if (Depthwise::suits(lanes, geometry, direct_block))
       add({Family::Depthwise, lanes, direct_block});
   }
-  for (const Format format : {Format::Fp16, Format::Bf16, Format::Int16, Format::Int8}) {
+  for (const Format format :
+       {Format::Fp32Vectors, Format::Fp16, Format::Bf16, Format::Int16, Format::Int8}) {
     if (allows(format, geometry, weights, machine))
       add({Family::Direct, Lanes::Channels, direct_block, format});
   }

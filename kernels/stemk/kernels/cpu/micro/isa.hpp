@@ -187,9 +187,25 @@ struct Isa {
     const Index three_rows =
         panel == 2 * width && positions > 2 ? kernels.tallest(Format::Fp32, 3).rows : 0;
     const bool leaves_one = vectors % 3 == 1 && vectors < 16;
-    const bool pays = 3 * three_rows > 2 * rows ? vectors > 2 : vectors % 2 == 1 && vectors <= 9;
+    const bool pays = 3 * three_rows > 2 * rows || leaves_three_rows(positions)
+                          ? vectors > 2
+                          : vectors % 2 == 1 && vectors <= 9;
     const bool suits_three = three_rows > 0 && !leaves_one && pays;
     return suits_three ? 3 * width : even_piece(vectors, panel / width) * width;
+  }
+
+  /// The lanes in a panel of any format.
+  [[nodiscard]] Index panel_for(Format format, Index lanes, Index positions) const {
+    if (format == Format::Fp32) return panel_for(lanes, positions);
+    if (format == Format::Fp32Pairs) return std::min(width, round_up(lanes, width / 2));
+    if (format == Format::Fp32Vectors) return positions == 1 ? dot_panel(width) : 1;
+    return is_half(format) ? panel : quantiser(format).panel();
+  }
+
+  /// Whether so few rows leave a strip of three. With two vectors, that has too few sums to hide
+  /// their latency.
+  [[nodiscard]] bool leaves_three_rows(Index count) const {
+    return panel == 2 * width && (count == 3 || count == rows + 1);
   }
 
   /// Whether a step of the usual register tile reads no more than one cache line's worth of lanes.

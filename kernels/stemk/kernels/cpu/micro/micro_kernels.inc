@@ -148,6 +148,7 @@ inline KernelTable micro_kernels() {
   if constexpr (registers < 32) add_tiles<Fp32, 4, 2>(table);
   add_tiles<Fp32Vectors, 1, 8, 8>(table);
   add_tiles<Fp32Vectors, 1, 1>(table);
+  add_tiles<Fp32Vectors, dot_panel(width), 1>(table);
   if constexpr (width == 16) {
     add_tiles<Fp32Pairs, 1, 8, 8>(table);
     add_tiles<Fp32Pairs, 1, 1>(table);

@@ -51,6 +51,7 @@ class Cover {
     const int shift =
         isa.width_bits - std::countr_zero(to_size(floats_a_step(p.format, isa.width)));
     Index vectors = (p.lanes + (Index{1} << shift) - 1) >> shift;
+    if (p.format == Format::Fp32Vectors) vectors = round_up(vectors, p.panel);  // Its only width.
     Index lane = 0;
     Index b_first = 0;
     const auto add_columns = [&](Index tile_vectors, Index tiles) {
@@ -78,9 +79,10 @@ class Cover {
     // Tiles of three vectors have another height, which pays where it divides a few rows and the
     // usual one does not.
     const Index three_rows = packed ? 0 : isa.kernels.tallest(p.format, 3).rows;
-    if (const Index rows = end_row - row; three_rows > 0 && loop_ != TileLoop::Short &&
-                                          vectors > (most > 2 ? 8 : 2) && rows <= 4 * three_rows &&
-                                          rows % three_rows == 0 && rows % isa.rows != 0)
+    if (const Index rows = end_row - row;
+        three_rows > 0 && loop_ != TileLoop::Short && vectors > (most > 2 ? 8 : 2) &&
+        rows <= 4 * three_rows &&
+        ((rows % three_rows == 0 && rows % isa.rows != 0) || isa.leaves_three_rows(rows)))
       most = 3;
     if (vectors > most) {
       Index whole = divide((p.lanes - lane) >> shift, most).first;

@@ -43,6 +43,9 @@ constexpr Index floats_a_step(Format format, Index width) {
   return format == Format::Fp32Pairs ? 2 : format == Format::Fp32Vectors ? width : 1;
 }
 
+/// The lanes of `Fp32Vectors` that a product of one row computes at once.
+constexpr Index dot_panel(Index width) { return width < 8 ? width : 8; }
+
 constexpr bool is_half(Format format) { return format == Format::Fp16 || format == Format::Bf16; }
 constexpr bool is_integer(Format format) { return format >= Format::Int16; }
 

@@ -139,8 +139,9 @@ struct RegisterTile {
   static constexpr Index group = floats_a_step(Kind::format, width);
   static constexpr bool folds = group > 1;
   static constexpr bool masked = Vectors == 1 && !Kind::whole;
-  static constexpr bool wide = Vectors >= 2 * panel_vectors;
-  static constexpr bool prefetches = !Kind::unrolls && Vectors >= (panel_vectors > 2 ? 3 : 2);
+  static constexpr bool wide = Vectors >= 2 * panel_vectors && !folds;
+  static constexpr bool prefetches =
+      !Kind::unrolls && group < width && Vectors >= (panel_vectors > 2 ? 3 : 2);
   static constexpr int parts = folds ? 1 : Vectors;                // Of a row of `c`.
   static constexpr int b_density = is_half(Kind::format) ? 2 : 1;  // Its values in one float.
 
@@ -292,18 +293,26 @@ struct RegisterTile {
       STEMK_UNROLL
       for (Vec(&row)[Vectors] : sum) row[0] = add_pairs(row[0], row[Vectors - 1]) + bias;
     } else {
-      // Rows share vectors as they shrink, until each has one lane.
+      // Sums share vectors as they shrink, until each has one lane.
+      constexpr int count = Rows * Vectors;
       STEMK_UNROLL
       for (int joined = 1; joined < width; joined *= 2) {
         STEMK_UNROLL
-        for (int r = 0; r < Rows; r += 2 * joined)
-          sum[r][0] = add_pairs(sum[r][0], sum[r + joined < Rows ? r + joined : r][0]);
+        for (int i = 0; i < count; i += 2 * joined) {
+          const int next = i + joined < count ? i + joined : i;
+          Vec& first = sum[i / Vectors][i % Vectors];
+          first = add_pairs(first, sum[next / Vectors][next % Vectors]);
+        }
       }
-      float totals[Rows + width];
-      STEMK_UNROLL
-      for (int r = 0; r < Rows; r += width) store(totals + r, sum[r][0]);
-      STEMK_UNROLL
-      for (int r = 0; r < Rows; ++r) sum[r][0] = splat(totals[r]) + bias;
+      if constexpr (Rows == 1) {
+        sum[0][0] = sum[0][0] + bias;
+      } else {
+        float totals[Rows + width];
+        STEMK_UNROLL
+        for (int r = 0; r < Rows; r += width) store(totals + r, sum[r][0]);
+        STEMK_UNROLL
+        for (int r = 0; r < Rows; ++r) sum[r][0] = splat(totals[r]) + bias;
+      }
     }
   }
 
