@@ -8,7 +8,7 @@
 
 namespace stemk::inline STEMK_ABI::detail {
 
-template <class Lazily>
+template <class Lazily>  // See `make_supervisor`.
 class BackendSupervisor final : public Supervisor {
  public:
   /// Runs `Options::probe` on the provider with this name. It throws what is wrong.

@@ -77,7 +77,7 @@ inline LayerProblem bare_problem(LayerProblem problem) {
   return problem;
 }
 
-template <class Lazily>
+template <class Lazily>  // See `make_supervisor`.
 class GuardedLayer final : public LayerKernel {
  public:
   /// `constants` must outlive it.

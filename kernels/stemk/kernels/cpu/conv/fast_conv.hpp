@@ -32,7 +32,7 @@ class FastConv final : public Method {
     }
     const Index outputs = Index{sizes.y().outputs} * sizes.x().outputs;
     const bool streams = streams_in_place(sizes, geometry, machine);
-    const Index least = least_rows(sizes, geometry, machine);
+    const Index least = least_rows(sizes, geometry, machine, streams);
     const Index room =
         cache * 7 / 8 - (streams ? 2 * static_cast<Index>(weights_of(sizes, geometry)) : 0);
     const Index share = threads > 1 ? ceil_div(volume(geometry.planned), threads) : index_limit;
@@ -225,11 +225,11 @@ class FastConv final : public Method {
 
   /// Enough rows in a tile to repay fetching the weights, from wherever they fit, and to read long
   /// runs of each channel if those come first in memory.
-  static Index least_rows(const FastSizes& sizes, const Geometry& geometry,
-                          const Machine& machine) {
+  static Index least_rows(const FastSizes& sizes, const Geometry& geometry, const Machine& machine,
+                          bool streams) {
     const double weights = weights_of(sizes, geometry);
     const bool has_short_runs = !geometry.problem.channels_last && sizes.y().transforms();
-    const Index wanted = streams_in_place(sizes, geometry, machine) ? 3 * machine.isa.rows
+    const Index wanted = streams ? 3 * machine.isa.rows
                          : has_short_runs || weights > real(machine.caches.last) / 4 ? 168
                          : weights > real(machine.caches.second) / 2                 ? 48
                                                                                      : 24;

@@ -39,19 +39,13 @@ STEMK_INLINE Vec2 quartic(Vec2 s, const float (&c)[4]) {
   return fma(s + both(c[0]), s, both(c[1])) * fma(s + both(c[2]), s, both(c[3]));
 }
 
-constexpr float tanh_factor = 0.0177256856F;
-
-/// `tanh(x) / (tanh_factor * x)`, for `|x|` up to 9. The fit is relative, so quiet signals keep
-/// their precision. It is closest, 4e-9, from 2 to 5: an LSTM multiplies a bias there by its
-/// memory's length.
-STEMK_INLINE Vec2 tanh_ratio(Vec2 x) {
-  const Vec2 s = min(x * x, both(81));
-  return quartic(s, {1285.38904F, 12590.5723F, 172.222473F, 5339.19678F}) /
-         quartic(s, {311.722382F, 763.058105F, 92.389267F, 1561.58936F});
-}
-
+/// A rational fit for `|x|` up to 9. It is relative, so quiet signals keep their precision. It is
+/// closest, 4e-9, from 2 to 5: an LSTM multiplies a bias there by its memory's length.
 STEMK_INLINE Vec2 tanh(Vec2 x) {
-  return min(max(x * both(tanh_factor) * tanh_ratio(x), both(-1)), both(1));
+  const Vec2 s = min(x * x, both(81));
+  const Vec2 ratio = quartic(s, {1285.38904F, 12590.5723F, 172.222473F, 5339.19678F}) /
+                     quartic(s, {311.722382F, 763.058105F, 92.389267F, 1561.58936F});
+  return min(max(x * both(0.0177256856F) * ratio, both(-1)), both(1));
 }
 
 /// Of `r` to `r^5` in a fit of `2^r - 1` for `|r| <= 1/2`.

@@ -28,7 +28,7 @@ STEMK_INLINE Vec weight_at(const float* filter, Index i) {
 
 /// A strip of sums. If it is one vector wide, that may be partly filled.
 template <bool Channels, int Vectors>
-struct Strip {
+struct RunSums {
   static constexpr bool masked = Vectors == 1;
   static constexpr int rows = masked ? lanewise_rows : lanewise_rows / 2;
 
@@ -91,8 +91,8 @@ template <bool Channels, int Vectors>
 STEMK_NOINLINE void cover_with_strips(const Lanewise& wanted) {
   const Lanewise p = wanted;  // A local copy, which the stores cannot alias.
   const Index lanes = Channels ? p.channels.size : p.columns.size;
-  Strip<Channels, Vectors> strip;
-  const Index most = even_piece(p.rows.size, Strip<Channels, Vectors>::rows);
+  RunSums<Channels, Vectors> strip;
+  const Index most = even_piece(p.rows.size, RunSums<Channels, Vectors>::rows);
   for (Index row = 0; row < p.rows.size; row += most) {
     const Index height = clamped(p.rows.size - row, most);
     for (TapRun* run = p.runs; run != p.runs_end; ++run) {

@@ -12,7 +12,12 @@ STEMK_INLINE std::uintptr_t address_of(const float* p) {
   return reinterpret_cast<std::uintptr_t>(p);
 }
 
-/// Eight vectors of sums: two columns of one vector, which may be `Masked`, or one column of two.
+STEMK_INLINE float* floats_at(std::uintptr_t address) {
+  return reinterpret_cast<float*>(address);  // NOLINT(performance-no-int-to-ptr)
+}
+
+/// Two strips of sums: two columns of one vector, which may be `Masked`, or two vectors of one
+/// column.
 template <int Step, int Vectors, bool Masked>
 struct Box {
   static constexpr int side = 3;
@@ -21,6 +26,8 @@ struct Box {
   static constexpr int input_rows = (rows - 1) * Step + side;
   static constexpr int input_columns = (columns - 1) * Step + side;
   static constexpr Index filter_size = Index{1 + side * side} * width;
+
+  Vec sum[2][rows];
 
   STEMK_NOINLINE static void aim(const Lanewise& p, Index row, Index column, std::uintptr_t corner,
                                  BoxOffsets& offsets) {
@@ -48,54 +55,55 @@ struct Box {
     }
   }
 
-  /// A strip is the rows of one column and one vector. Operands are pinned until their products are
-  /// done, or else sums would move into their registers.
-  STEMK_INLINE static void compute(const BoxOffsets& offsets, std::uintptr_t input,
-                                   const float* filters, std::uintptr_t output, Index lanes) {
-    const Span span = lanes_of((1U << lanes) - 1);
-    Vec sum[2][rows];
+  static constexpr int column_of(int strip) { return strip % columns; }
+  static constexpr Index vector_of(int strip) { return strip / columns; }
+  static constexpr bool is_tap(int offset) { return offset >= 0 && offset < side; }
+
+  /// Adds column `c` of the input to each sum that it reaches. Operands are pinned until their
+  /// products are done, or else sums would move into their registers.
+  STEMK_INLINE void add_column(int c, const BoxOffsets& offsets, std::uintptr_t input,
+                               const float* filters, Span span) {
+    Vec weight[2][side];
     STEMK_UNROLL
-    for (int i = 0; i < 2 * rows; ++i)
-      sum[i / rows][i % rows] = pinned(load(filters + i / rows / columns * filter_size));
-    STEMK_UNROLL
-    for (int c = 0; c < input_columns; ++c) {
-      const auto tap_across = [c](int strip) { return c - strip % columns * Step; };
-      const auto reaches = [&](int strip) {
-        return tap_across(strip) >= 0 && tap_across(strip) < side;
-      };
-      Vec weight[2][side];
+    for (int strip = 0; strip < 2; ++strip) {
+      const int across = c - column_of(strip) * Step;
+      if (!is_tap(across)) continue;
       STEMK_UNROLL
-      for (int i = 0; i < 2 * side; ++i) {
-        if (reaches(i / side))
-          weight[i / side][i % side] =
-              pinned(weight_at<true>(filters + i / side / columns * filter_size,
-                                     1 + i % side * side + tap_across(i / side)));
-      }
-      STEMK_UNROLL
-      for (int i = 0; i < input_rows * Vectors; ++i) {
-        const float* from = reinterpret_cast<const float*>(input + offsets.from[c][i / Vectors]) +
-                            Index{i % Vectors} * width;
-        const Vec value = pinned(Masked ? load(from, span) : load(from));
-        STEMK_UNROLL
-        for (int j = 0; j < columns * rows; ++j) {
-          const int strip = i % Vectors + j / rows;
-          const int tap = i / Vectors - j % rows * Step;
-          if (reaches(strip) && tap >= 0 && tap < side)
-            sum[strip][j % rows] = pinned(fma(value, weight[strip][tap], sum[strip][j % rows]));
-        }
-        pinned(value);
-      }
-      STEMK_UNROLL
-      for (int i = 0; i < 2 * side; ++i) {
-        if (reaches(i / side)) pinned(weight[i / side][i % side]);
-      }
+      for (int down = 0; down < side; ++down)
+        weight[strip][down] = pinned(
+            weight_at<true>(filters + vector_of(strip) * filter_size, 1 + down * side + across));
     }
     STEMK_UNROLL
+    for (int i = 0; i < input_rows * Vectors; ++i) {
+      const int r = i / Vectors;
+      const Index v = i % Vectors;
+      const float* const from = floats_at(input + offsets.from[c][r]) + v * width;
+      const Vec value = pinned(Masked ? load(from, span) : load(from));
+      STEMK_UNROLL
+      for (int strip = 0; strip < 2; ++strip) {
+        if (vector_of(strip) != v || !is_tap(c - column_of(strip) * Step)) continue;
+        STEMK_UNROLL
+        for (int row = 0; row < rows; ++row) {
+          if (const int down = r - row * Step; is_tap(down))
+            sum[strip][row] = pinned(fma(value, weight[strip][down], sum[strip][row]));
+        }
+      }
+      pinned(value);
+    }
+  }
+
+  STEMK_INLINE void compute(const BoxOffsets& offsets, std::uintptr_t input, const float* filters,
+                            std::uintptr_t output, Index lanes) {
+    STEMK_UNROLL
+    for (int i = 0; i < 2 * rows; ++i)
+      sum[i % 2][i / 2] = pinned(weight_at<true>(filters + vector_of(i % 2) * filter_size, 0));
+    STEMK_UNROLL
+    for (int c = 0; c < input_columns; ++c)
+      add_column(c, offsets, input, filters, lanes_of((1U << lanes) - 1));
+    STEMK_UNROLL
     for (int i = 2 * rows - 1; i >= 0; --i) {
-      const int strip = i % 2;
-      float* to = reinterpret_cast<float*>(output + offsets.to[strip % columns][i / 2]) +
-                  Index{strip / columns} * width;
-      store(to, sum[strip][i / 2], Masked, first_lanes(lanes));
+      float* const to = floats_at(output + offsets.to[column_of(i % 2)][i / 2]);
+      store(to + vector_of(i % 2) * width, sum[i % 2][i / 2], Masked, first_lanes(lanes));
     }
   }
 };
@@ -120,11 +128,12 @@ STEMK_NOINLINE void cover_with_boxes(const Lanewise& wanted) {
         Sums::aim(wanted, row, column, input, offsets);
       const float* filters = p.filters;
       for (Index left = p.channels.size; left > 0; left -= lanes) {
-        const BoxOffsets* table = &offsets;
+        const BoxOffsets* table = &offsets;  // Hidden, so that it is not copied for each box.
         STEMK_OPAQUE(table);
         STEMK_OPAQUE(input);
         STEMK_OPAQUE(output);
-        Sums::compute(*table, input, filters, output, Masked ? clamped(left, width) : width);
+        Sums sums;
+        sums.compute(*table, input, filters, output, Masked ? clamped(left, width) : width);
         input += 4 * lanes;
         output += 4 * lanes;
         filters += Vectors * Sums::filter_size;

@@ -124,7 +124,9 @@ class Cover {
       const auto [whole, rest] = divide(end - area.row, tallest.rows);
       const Index half = (tallest.rows + rest + 1) / 2;
       const MicroKernel& shorter = table.tallest(format, vectors, half);
-      const bool halves = rest > 0 && rest < half && rest * vectors <= 8 && shorter.rows == half;
+      // Eight sums barely hide their latency, but that counts for little in a short sum.
+      const bool is_thin = rest * vectors < (loop_ == TileLoop::Short ? 8 : 9);
+      const bool halves = rest > 0 && rest < half && is_thin && shorter.rows == half;
       if (whole > (halves ? 1 : 0)) add(tallest, whole - (halves ? 1 : 0));
       if (halves) add(shorter, 1);
     }
