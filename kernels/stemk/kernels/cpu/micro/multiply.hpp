@@ -238,7 +238,8 @@ class BoundProduct {
   STEMK_INLINE static Index lead_in_b(const Isa& isa, const Product& p) {
     // A few dozen cycles, which is more steps of a narrower tile.
     const Index steps_on = (isa.is_narrow() ? 8 : 2) * p.b_step;
-    if (p.panel > 0) return steps_on;
+    // One or two rows wait for memory anyway, and the hardware prefetcher does better by itself.
+    if (p.panel > 0) return p.rows <= 2 && p.format == Format::Fp32 ? 2 * p.b_step : steps_on;
     // Rows may begin anywhere in a cache line, and then their last line is the new one.
     const bool is_short = std::min(p.depth, p.sum_block) <= short_depth(isa);
     return (is_short ? isa.panel : steps_on) + line_floats - 1;
