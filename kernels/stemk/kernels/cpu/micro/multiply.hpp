@@ -122,6 +122,12 @@ class Cover {
     }
     if (end - area.row >= tallest.rows) {
       const auto [whole, rest] = divide(end - area.row, tallest.rows);
+      // One row over would leave a strip of three, so three strips share it.
+      if (rest == 1 && whole >= 2 && tallest.rows == 6 && format == Format::Fp32 && vectors == 2) {
+        if (whole > 2) add(tallest, whole - 2);
+        add(table.tallest(format, vectors, 5), 1);
+        return add(table.tallest(format, vectors, 4), 2);
+      }
       const Index half = (tallest.rows + rest + 1) / 2;
       const MicroKernel& shorter = table.tallest(format, vectors, half);
       // Eight sums barely hide their latency, but that counts for little in a short sum.
