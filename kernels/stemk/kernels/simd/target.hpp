@@ -64,11 +64,11 @@
 #define STEMK_TARGET_END STEMK_PRAGMA(clang attribute pop)
 #define STEMK_UNROLL STEMK_PRAGMA(unroll)
 #elif defined(__GNUC__)
-// These passes take about a fifth of the time that vector code takes to compile, and do not speed
-// it up. In a macro, g++ ignores `optimize` after `target`.
-#define STEMK_TARGET_BEGIN(features)                                                      \
-  STEMK_PRAGMA(GCC push_options)                                                          \
-  STEMK_PRAGMA(GCC optimize("no-tree-vrp,no-tree-bit-ccp,no-thread-jumps,no-ipa-modref")) \
+// These passes are slow on vector code, and do not speed it up. In a macro, g++ ignores `optimize`
+// after `target`.
+#define STEMK_TARGET_BEGIN(features)                                      \
+  STEMK_PRAGMA(GCC push_options)                                          \
+  STEMK_PRAGMA(GCC optimize("no-tree-vrp,no-tree-bit-ccp,no-ipa-modref")) \
   STEMK_PRAGMA(GCC target(features))
 #define STEMK_TARGET_END STEMK_PRAGMA(GCC pop_options)
 #define STEMK_UNROLL STEMK_PRAGMA(GCC unroll 32)

@@ -107,7 +107,8 @@ constexpr bool unrolls = registers == 16 && Index{panel_vectors} * width == line
 template <int Rows>
 STEMK_INLINE void add_variants(KernelTable& table) {
   constexpr int lanes = panel_vectors * width;
-  if constexpr (Rows == 4 || Rows == panel_rows) table.add(variant_kernel<TileLoop::Short, Rows>());
+  if constexpr (Rows >= 4 && Rows <= panel_rows && Rows % 2 == 0)
+    table.add(variant_kernel<TileLoop::Short, Rows>());
   if constexpr (unrolls && Rows == panel_rows)
     table.add(variant_kernel<TileLoop::Lean, Rows, panel_rows>());
   if constexpr (unrolls && Rows >= 4) table.add(variant_kernel<TileLoop::Lean, Rows, 1, lanes>());
