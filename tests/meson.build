@@ -62,11 +62,11 @@ cases = static_library('cases', sources,
   override_options: unoptimised,
 )
 runner = static_library('runner', 'main.cpp', dependencies: support_dep, override_options: unoptimised)
-# These two plan by themselves, so they have their own copies of the methods.
+# These two plan by themselves, so they share a copy of the methods.
 suite = executable('stemk-tests', 'algorithm_test.cpp', 'long_kernel_test.cpp',
   dependencies: support_dep,
   link_whole: [cases, runner],
-  override_options: ['optimization=1'],
+  override_options: ['optimization=1', 'unity=on'],
 )
 test('suite', suite, depends: strict_blas, timeout: 3000, verbose: true, env: quick)
 
