@@ -158,8 +158,7 @@ TEST_CASE("gemm at reduced precision takes operands of any size whose products a
     const double error = relative_error(c, reference_gemm(a, b, c, {}));
     CHECK(error < 2e-4);
     const stemk::cpu::Machine machine{isa_of(context), {}, 1, stemk::cpu::this_processor().core};
-    const bool integers_pay =
-        stemk::cpu::IntegerProduct::gain(machine, 320, 320, 128) > stemk::cpu::least_gain;
+    const bool integers_pay = stemk::cpu::IntegerProduct::pays(machine, 320, 320, 128);
     if (integers_pay && size == 1) CHECK(error > 1e-5);
   }
 }
@@ -171,7 +170,7 @@ TEST_CASE("attention at reduced precision is near the reference, and hidden keys
     const Index keys = random.between(700, 760);
     const Tensor query = Tensor::of({1, seed == 3 ? keys : 500, 64}, any_order(random), random);
     const Tensor key = Tensor::of({1, keys, 64}, any_order(random), random);
-    const Tensor value = Tensor::of({1, keys, 70}, any_order(random), random);
+    const Tensor value = Tensor::of({1, keys, 134}, any_order(random), random);
     const Tensor mask = Tensor::of({query.shape()[1], keys}, Order::Dense, random);
     change(mask, [&](float x, const Shape& p) { return p[1] == keys - 1 ? -INFINITY : x; });
     const stemk::AttentionOptions options{.scale = 0.5F,
@@ -180,7 +179,7 @@ TEST_CASE("attention at reduced precision is near the reference, and hidden keys
                                           .window = seed == 3 ? 600 : 0,
                                           .precision = Precision::reduced};
     const auto run_on = [&](int threads) {
-      Tensor output{{1, query.shape()[1], 70}, random};
+      Tensor output{{1, query.shape()[1], 134}, random};
       stemk::attention(stemk::Context{isolated({.threads = threads})}, query, key, value, output,
                        options);
       return output;
@@ -196,7 +195,7 @@ TEST_CASE("attention at reduced precision is near the reference, and hidden keys
     std::vector<float> spoilt = run_on(3).values();
     CHECK(std::isnan(spoilt.back()) == (seed != 2));
     CHECK(std::isnan(spoilt.front()) == (seed == 0));
-    clean.resize(clean.size() - 70);
+    clean.resize(clean.size() - 134);
     spoilt.resize(clean.size());
     CHECK(same_bits(spoilt, clean) == (seed != 0));
   }

@@ -39,6 +39,8 @@ class Attention {
         call.queries, std::min(queries_a_key * budget, ceil_div(call.queries, pieces)), strip_rows);
     queries_ = std::min(queries_, call.queries);
     few_queries_ = call.queries <= 2;
+    // They are fewer than the scores, but a scale above 1 could overflow them.
+    scales_queries_ = std::abs(call.scale) < 1 && call.keys > call.depth;
     // A real-time plan claims scratch for its largest size, so a smaller one must never claim more.
     most_keys_ = round_up(std::min({call.keys + 1, most + 1, depth_block}), isa_.panel);
     most_queries_ = std::min(call.queries, queries_a_key * most + strip_rows);
@@ -89,11 +91,11 @@ class Attention {
   void choose_integers(const Machine& machine, Index budget) {
     const Index readers = std::min(
         {call_.queries, queries_a_key * budget, call_.window > 0 ? call_.window : index_limit});
-    scores_in_integers_ = IntegerProduct::gain(machine, readers, call_.keys, call_.depth) > 1;
+    scores_in_integers_ = IntegerProduct::pays(machine, readers, call_.keys, call_.depth);
     // Keys share the scale of their values, so one that is hidden would change the others' bits.
     sums_in_integers_ = scores_in_integers_ && call_.mask == nullptr &&
-                        IntegerProduct::gain(machine, readers, call_.channels,
-                                             std::min({call_.keys, budget, depth_block})) > 1;
+                        IntegerProduct::pays(machine, readers, call_.channels,
+                                             std::min({call_.keys, budget, depth_block}));
   }
 
   [[nodiscard]] Work lay_out(float* scratch) const {
@@ -155,6 +157,8 @@ class Attention {
     const Matrix<float> output = call_.matrix(call_.output, item).from(first, 0);
     copy_matrix(isa_, rows, call_.depth, call_.matrix(call_.query, item).from(first, 0),
                 work.queries);
+    for (Index row = 0; row < rows && scales_queries_; ++row)
+      scale_row(work.queries, row, call_.depth, call_.scale);
     average_values(item, first, rows, work, false);
     copy_matrix(isa_, rows, call_.channels, work.sums, output);
     if (all_finite(work.sums.data, rows * work.sums.row)) return;
@@ -265,6 +269,7 @@ class Attention {
 
   void score(const Strip& strip, Block& block, const Quantised& queries, const Work& work) const {
     float* const scores = work.scores.data;
+    const float alpha = scales_queries_ ? 1 : call_.scale;
     const bool has_mask = call_.mask != nullptr;
     if (has_mask) copy_matrix(isa_, strip.rows, strip.seen, mask_of(strip), work.scores);
     if (scores_in_integers_) {
@@ -274,7 +279,7 @@ class Attention {
       return integers.multiply({.rows = strip.rows,
                                 .lanes = strip.seen,
                                 .c_row = work.scores.row,
-                                .alpha = call_.scale,
+                                .alpha = alpha,
                                 .beta = has_mask ? 1.0F : 0.0F},
                                integers.from(queries, strip.row),
                                integers.from(block.key_integers, strip.skip), scores);
@@ -286,7 +291,7 @@ class Attention {
                      : panels_of(block.keys, call_.depth, block.count, work.keys, !few_queries_);
     Product p =
         product(strip.rows, strip.seen, call_.depth, work.queries.row, keys, work.scores.row);
-    p.alpha = call_.scale;
+    p.alpha = alpha;
     const Index to_key = by_dots ? keys.panel : keys.panel != 0 ? call_.depth : 1;
     const Operands operands{work.queries.from(strip.row, 0).data, keys.data + strip.skip * to_key,
                             scores, has_mask ? scores : nullptr};
@@ -402,6 +407,7 @@ class Attention {
   Index most_keys_ = 0;  // The room for a block.
   Index most_queries_ = 0;
   bool few_queries_ = false;  // Too few to repay packing.
+  bool scales_queries_ = false;
   bool allows_integers_ = false;
   bool scores_in_integers_ = false;
   bool sums_in_integers_ = false;  // For the blocks that a whole strip sees.

@@ -39,8 +39,8 @@ class Gemm {
     pack_b_ = !use_dot_ && k_ > 0 && (repays_packing || (b_.column != 1 && n_ != 1));
     pack_a_ = !a_has_steps && n_ > isa_.panel && magnitude(a_.column) * k_ > cache / 8;
     stage_c_ = c_.column != 1 && n_ > 1;
-    in_integers_ = call.options.precision >= Precision::reduced &&
-                   IntegerProduct::gain(machine, m_, n_, k_) > least_gain;
+    in_integers_ =
+        call.options.precision >= Precision::reduced && IntegerProduct::pays(machine, m_, n_, k_);
     if (in_integers_) pack_a_ = pack_b_ = true;
     if (machine.threads > 1) {
       threads_ =

@@ -16,10 +16,10 @@ struct Quantised {
 
 class IntegerProduct {
  public:
-  /// Its estimated speed over fp32's peak, where each side is quantised for a product of this size.
-  static double gain(const Machine& machine, Index rows, Index lanes, Index depth) {
+  /// Whether it clearly beats fp32's peak, where each side is quantised for a product of this size.
+  static bool pays(const Machine& machine, Index rows, Index lanes, Index depth) {
     const Quantiser& quantiser = machine.isa.int16;
-    if (!quantiser || depth < 32 || std::min(rows, lanes) < 32) return 0;
+    if (!quantiser || depth < 32 || std::min(rows, lanes) < 32) return false;
     const Blocks blocks{quantiser, depth};
     const double vectors = machine.turns() / real(quantiser.width);
     const double a_row = machine.quantising_cycles(Format::Int16, depth);
@@ -27,8 +27,9 @@ class IntegerProduct {
                          real(blocks.count()) * machine.core.integers.scaled_sum;
     // The right side is also transposed once more than in fp32.
     const double a_lane = a_row + real(depth) * vectors * machine.core.costs[transposed_vectors];
-    return machine.cycles_for(real(rows) * real(lanes) * real(depth)) /
-           (real(rows) * a_row + real(lanes) * (a_lane + real(rows) * vectors * a_sum));
+    return machine.cycles_for(real(rows) * real(lanes) * real(depth)) >
+           least_gain *
+               (real(rows) * a_row + real(lanes) * (a_lane + real(rows) * vectors * a_sum));
   }
 
   /// `isa` must outlive it.

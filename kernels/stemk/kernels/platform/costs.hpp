@@ -64,8 +64,9 @@ struct LongFftCosts {
 
 /// What products of integers take beyond their arithmetic, in cycles, from timings on a Zen 3.
 struct IntegerCosts {
-  double crowding =
-      1.2;  ///< A step's time over its floor, since additions take the multipliers' turns.
+  /// A step's time over its floor. It needs nearly all of a core's issue slots, so it suffers more
+  /// than fp32 from the core's other thread.
+  double crowding = 1.3;
   double block = 100;  ///< To quantise one, apart from its vectors.
   double vector = 6;
   double scaled_sum = 3;  ///< To turn a vector of sums into floats.

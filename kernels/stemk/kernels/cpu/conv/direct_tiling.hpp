@@ -149,8 +149,10 @@ inline Tiling tile_channels(Format format, const Geometry& geometry, const Machi
   }
   const Index reduction = std::clamp<Index>(steps, 64, depth_block);
   const Index granule = panel / std::gcd(panel, problem.groups == 1 ? phases : 1);
-  const Index most = std::clamp(cache / 2 / reduction / phases, granule,
-                                largest_cold_block(steps, granule, geometry, machine));
+  // Each block reads the input again, which integer products are too quick to hide.
+  const Index largest =
+      is_integer(format) ? index_limit : largest_cold_block(steps, granule, geometry, machine);
+  const Index most = std::clamp(cache / 2 / reduction / phases, granule, largest);
   const Index widest = std::min(most, problem.out_channels);
   const Index inputs = ceil_div(widest, problem.out_per_group()) * problem.in_per_group();
   // Weights that do not stay in the cache need a larger tile to repay fetching them.

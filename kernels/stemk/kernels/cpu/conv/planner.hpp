@@ -29,10 +29,14 @@ struct Candidate {
   double cycles = 0;
   bool is_bulky = false;  ///< Its packed weights are over five times the size of the originals.
 
-  /// Lower is better.
-  [[nodiscard]] double score() const {
-    const bool is_plain = family <= Family::Depthwise && format <= Format::Fp32Vectors;
-    return is_plain ? cycles : cycles * least_gain;
+  /// Plain sums, then transforms and half-size weights, and then integers.
+  [[nodiscard]] int grade() const {
+    return is_integer(format) ? 2 : family > Family::Depthwise || is_half(format) ? 1 : 0;
+  }
+  /// A higher grade must gain clearly.
+  [[nodiscard]] bool beats(const Candidate& other) const {
+    return cycles * (grade() > other.grade() ? least_gain : 1) <
+           other.cycles * (other.grade() > grade() ? least_gain : 1);
   }
 };
 
@@ -112,7 +116,7 @@ STEMK_COLD inline std::vector<Candidate> candidates(const Geometry& geometry,
                                                              : Work{};
     candidate.cycles = machine.cycles_of(candidate.work) + candidate.framing.cycles;
     auto place = all.begin();
-    while (place != all.end() && place->score() <= candidate.score()) ++place;
+    while (place != all.end() && !candidate.beats(*place)) ++place;
     all.insert(place, candidate);
   };
   if (!can_tile(geometry, weights)) return all;
@@ -122,11 +126,12 @@ STEMK_COLD inline std::vector<Candidate> candidates(const Geometry& geometry,
     if (Depthwise::suits(lanes, geometry, direct_block))
       add({Family::Depthwise, lanes, direct_block});
   }
-  for (const Format format :
-       {Format::Fp32Vectors, Format::Fp16, Format::Bf16, Format::Int16, Format::Int8}) {
+  const auto add_if_allowed = [&](Format format) {
     if (allows(format, geometry, weights, machine))
       add({Family::Direct, Lanes::Channels, direct_block, format});
-  }
+  };
+  for (const Format format : {Format::Fp32Vectors, Format::Fp16, Format::Bf16})
+    add_if_allowed(format);
   if (geometry.problem.precision == Precision::exact) return all;
   if (const Framing framing = Framing::best(geometry, machine);
       framing.points > 0 && !weights.near_overflow)
@@ -142,7 +147,7 @@ STEMK_COLD inline std::vector<Candidate> candidates(const Geometry& geometry,
     const FastSizes sizes{schemes, geometry};
     const double least = machine.cycles_for(real(sizes.rows(geometry.planned)) *
                                             real(sizes.products - 1) * real(sizes.depth) * filters);
-    if (!all.empty() && least > reach * all[0].score()) continue;
+    if (!all.empty() && least > reach * least_gain * all[0].cycles) continue;
     if (const Index block = fast_sum_block(sizes, weights); block > 0)
       add({.family = Family::Fast,
            .lanes = Lanes::Channels,
@@ -154,6 +159,8 @@ STEMK_COLD inline std::vector<Candidate> candidates(const Geometry& geometry,
   const auto lean =
       std::find_if(all.begin(), all.end(), [](const Candidate& c) { return !c.is_bulky; });
   if (lean != all.end() && lean->cycles < least_gain * all[0].cycles) std::swap(all[0], *lean);
+  // These come last, since they must beat what fp32 would choose.
+  for (const Format format : {Format::Int16, Format::Int8}) add_if_allowed(format);
   return all;
 }
 

@@ -37,17 +37,15 @@ STEMK_NOINLINE void lean_kernel(const KernelProduct& p, const Rectangle& area,
       if (x.addend != nullptr) [[unlikely]]
         tile.add(p, operands, row, lane);
       float* c = x.c + row * c_row + lane;
+      // On a Zen 3, a run of stores holds up the next tile, unless arithmetic lies between them.
+      const Vec nothing = pinned(splat(-0.0F));
       STEMK_UNROLL
       for (int r = 0; r < Rows; ++r, c += c_row) {
         STEMK_OPAQUE(c);
         STEMK_UNROLL
-        for (int v = 0; v < Vectors; ++v) {
-          Vec result = tile.sum[r][v];
-          // On a Zen 3, a run of stores holds up the next tile, unless arithmetic lies between
-          // them.
-          if constexpr (Kind::unrolls) result = pinned(result + pinned(splat(-0.0F)));
-          store(c + tile.lane(v), result);
-        }
+        for (int v = 0; v < Vectors; ++v)
+          store(c + tile.lane(v),
+                Kind::unrolls ? pinned(tile.sum[r][v] + nothing) : tile.sum[r][v]);
       }
     }
   }

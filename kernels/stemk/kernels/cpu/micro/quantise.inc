@@ -30,12 +30,14 @@ class RoundedBlock {
  public:
   static constexpr Index granule = Index{4} * width;
 
-  /// Mixes the values and chooses their scale. Returns the block's words.
-  STEMK_INLINE Index measure(const Rounding& rounding, const float* from, Index count, float* to) {
+  /// Mixes the values and chooses their scale, while it prefetches as many from `ahead`. Returns
+  /// the block's words.
+  STEMK_INLINE Index measure(const Rounding& rounding, const float* from, const float* ahead,
+                             Index count, float* to) {
     to_ = to;
     count_ = (count + granule - 1) / granule * granule;
     if (count != count_) copy(from, count, 1);
-    mix(count != count_ ? mixed_ : from);
+    mix(count != count_ ? mixed_ : from, ahead);
     float unit = 1;
     if (magnitude_bits(energy_) < magnitude_bits(0x1p-80F) ||
         magnitude_bits(energy_) > magnitude_bits(0x1p100F)) [[unlikely]]
@@ -96,7 +98,7 @@ class RoundedBlock {
             load(from + i, count - i < width, first_lanes(count % width)) * splat(gain));
   }
 
-  STEMK_INLINE void mix(const float* from) {
+  STEMK_INLINE void mix(const float* from, const float* ahead) {
     const Index quarter = count_ >> 2;
     for (float *to = mixed_, *end = to + count_; to != end; to += granule, from += granule) {
       Vec x[4];
@@ -115,6 +117,9 @@ class RoundedBlock {
     Vec energy[2] = {};
     Vec dithered[2] = {};
     for (Index i = 0; i < quarter; i += width) {
+      STEMK_UNROLL
+      for (Index line = 0; line < granule; line += line_floats)
+        STEMK_PREFETCH(ahead, 4 * i + line, 3);
       Vec x[4];
       STEMK_UNROLL
       for (int q = 0; q < 4; ++q) x[q] = load(mixed_ + i + q * quarter);
@@ -137,7 +142,7 @@ class RoundedBlock {
   STEMK_NOINLINE float rescale(const Rounding& rounding, const float* from, Index count) {
     const float unit = magnitude_bits(energy_) < magnitude_bits(1) ? 0x1p-70F : 0x1p75F;
     copy(from, count, 1 / unit);
-    mix(mixed_);
+    mix(mixed_, mixed_);
     if (is_finite(energy_) && (rounding.takes_any_size || peak_ < Quantiser::largest_right / unit))
       return energy_ > 0 ? unit : 0;
     fill_row(0, mixed_, count_);
@@ -195,7 +200,8 @@ STEMK_NOINLINE bool quantise(const Rounding& rounding, Index block, Extent exten
   for (Index row = 0; row < extent.rows; ++row) {
     float* words = to.data + row * to.pitch;
     for (Index first = 0; first < extent.length; first += block) {
-      words += blocks[count++ % 2].measure(rounding, from.data + row * from.pitch + first,
+      const float* const values = from.data + row * from.pitch + first;
+      words += blocks[count++ % 2].measure(rounding, values, moved(values, from.pitch),
                                            std::min(block, extent.length - first), words);
       if (count > 1) is_whole &= blocks[count % 2].template write<WinogradKind>(rounding);
     }
