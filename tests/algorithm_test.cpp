@@ -187,11 +187,12 @@ TEST_CASE("every algorithm is right on images with long lines and few input chan
     CAPTURE(seed);
     Random random{seed};
     const bool transposed = seed % 3 == 0;
-    const Index in = random.between(1, 6);
-    const Index out = random.pick({8, 20, 70});
-    LayerCase layer = LayerCase::of(transposed, {2, in, 4, random.between(130, 150)},
+    const Index groups = seed % 6 == 5 ? 2 : 1;
+    const Index in = seed % 3 == 2 ? 1 : random.between(1, 6);
+    const Index out = groups * random.pick({8, 20, 70});
+    LayerCase layer = LayerCase::of(transposed, {2, groups * in, 4, random.between(130, 150)},
                                     transposed ? Shape{in, out, 3, 3} : Shape{out, in, 3, 3},
-                                    random.between(1, 2), random.between(0, 1));
+                                    random.between(1, 2), random.between(0, 1), 1, groups);
     layer.fill(any_order(random), random);
     check_algorithms(layer, seed % 2 == 0, first_to_last, random, seen);
   }
@@ -215,6 +216,31 @@ TEST_CASE("every algorithm is right on first layers, last layers, and one or two
     check_algorithms(layer, seed % 2 == 0, first_to_last, random, seen);
   }
   CHECK(seen.contains("direct along positions"));
+}
+
+TEST_CASE("every algorithm is right where most taps meet padding") {
+  std::set<std::string> seen;
+  int skipping = 0;
+  for (int seed = 0; seed < seeds(48); ++seed) {
+    CAPTURE(seed);
+    Random random{seed};
+    const bool transposed = seed % 4 == 3;
+    const Index groups = random.pick({1, 1, 2});
+    const Index in = random.pick({32, 45, 130});
+    const Index out = random.pick({2, 16, 40});
+    const Index dilation = random.pick({1, 3, 5});
+    const Shape input{random.between(1, 2), groups * in, dilation + random.between(1, 2),
+                      dilation + random.between(1, 5)};
+    const Shape weights =
+        transposed ? Shape{groups * in, out, 3, 3} : Shape{groups * out, in, 3, 3};
+    LayerCase layer = LayerCase::of(transposed, input, weights, random.pick({1, 1, 2}), dilation,
+                                    dilation, groups);
+    layer.fill(any_order(random), random);
+    skipping += cpu::skips_padding(Trial{layer}.geometry) ? 1 : 0;
+    if (seed % 5 == 4) layer.spoil(random);
+    check_algorithms(layer, seed % 5 < 2, last_to_first, random, seen);
+  }
+  CHECK(2 * skipping > seeds(48));
 }
 
 TEST_CASE("every algorithm is right on layers with up to three filters over whole vectors") {

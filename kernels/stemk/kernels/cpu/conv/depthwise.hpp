@@ -37,6 +37,9 @@ class Depthwise final : public Method {
     return is_square && can_move && has_kernel ? x.kernel : 0;
   }
 
+  /// Whether squares of this side are computed in boxes of outputs, and not by a moving square.
+  static bool by_boxes(Lanes lanes, Index side) { return lanes == Lanes::Channels && side == 3; }
+
   STEMK_COLD static Tiling tile(Lanes lanes, const Geometry& geometry, const Machine& machine,
                                 int threads) {
     const Isa& isa = machine.isa;
@@ -68,7 +71,7 @@ class Depthwise final : public Method {
                      std::max(4 * isa.panel, std::min({strip, share, (Index{1} << 19) / least})),
                      std::min(share, along_channels ? cache / 16 : budget),
                      [&](const Coord& t) { return footprint(t, least) <= budget; });
-    if (side == 3 && along_channels)  // A box has two lines.
+    if (by_boxes(lanes, side))  // A box has two lines.
       tile[y_axis] = std::min(round_up(tile[y_axis], 2 * interleaved), geometry.planned[y_axis]);
 
     const auto channels_in = [&](Index floats) { return least * floats / footprint(tile, least); };
@@ -88,7 +91,8 @@ class Depthwise final : public Method {
         interleaved_(interleaving(geometry.axes[row_axis_])),
         filter_size_(1 + geometry.taps()),
         side_(square_side(lanes, geometry, machine)),
-        by_lines_(by_lines(lanes, geometry)) {
+        by_lines_(by_lines(lanes, geometry)),
+        is_far_(geometry.problem.input.elements() > 3 * machine.caches.second) {
     name = lanes == Lanes::Positions ? "depthwise along positions" : "depthwise along channels";
     tiling = std::move(chosen);
     pads_itself = true;
@@ -104,13 +108,14 @@ class Depthwise final : public Method {
     // A moving square comes back to each channel's filter, or to its plane, for each column.
     const Index cache = machine.caches.first;
     channels_a_call_ = lanes == Lanes::Positions ? ceil_div(cache / 12, tiling.input.channel)
-                       : side_ == 3 ? tiling.block
-                                    : round_up(ceil_div(cache / 4, filter_size_), isa_.width);
+                       : by_boxes(lanes, side_)
+                           ? tiling.block
+                           : round_up(ceil_div(cache / 4, filter_size_), isa_.width);
 
     const Index together = lanes == Lanes::Positions ? 1 : isa_.width;
     block_floats_ = round_up(tiling.block, together) * filter_size_;
     zeros_ = std::ssize(tiling.blocks) * block_floats_;
-    packed_ = FloatBuffer(zeros_ + round_up(tiling.block, together));
+    packed_ = FloatBuffer(zeros_ + (by_boxes(lanes, side_) ? round_up(tiling.block, together) : 0));
     const WeightReader weights{geometry, constants};
     Index entry = 0;
     const auto pack = [&](auto value_of) {
@@ -200,6 +205,7 @@ class Depthwise final : public Method {
     p.zeros = packed_.data() + zeros_;
     p.step = windows[x_axis].step;
     const Index channels = p.channels.size;
+    p.prefetches = is_far_ && tile.input.in_place && interleaved_ * stride[x_axis] == channels;
     const float* const filters = p.filters;
     Coord planes = tile.extent;
     for (const std::size_t a : {y_axis, x_axis}) planes[a] = std::min(interleaved_, planes[a]);
@@ -301,6 +307,7 @@ class Depthwise final : public Method {
   Index filter_size_;
   Index side_;
   bool by_lines_;
+  bool is_far_;                // The input is well beyond the second cache level.
   Index block_floats_ = 0;     // Of a block's filters.
   Index zeros_ = 0;            // In `packed_`, after the filters.
   Index channels_a_call_ = 0;  // Of the square kernel.

@@ -28,12 +28,15 @@ class Direct final : public Method {
     name = lanes == Lanes::Positions ? "direct along positions" : "direct along channels";
     name += describe(format_);
     tiling = std::move(chosen);
-    density = real(depth * geometry.taps());
+    density =
+        real(depth * geometry.taps()) * (tiling.skips_padding ? geometry.unpadded_share() : 1);
     weights_size = weights_.size();
-    takes_addend = (is_integer(format_) ? depth * geometry.taps() / geometry.phase_count
+    takes_addend = !tiling.skips_padding &&
+                   (is_integer(format_) ? depth * geometry.taps() / geometry.phase_count
                                         : geometry.reduction()) <= tiling.sum_block;
-    reads_in_place_ =
-        lanes == Lanes::Channels || reads_positions_in_place(geometry, tiling, machine);
+    reads_in_place_ = lanes == Lanes::Channels
+                          ? !tiling.unfolds
+                          : reads_positions_in_place(geometry, tiling, machine);
     if (lanes == Lanes::Channels)
       work_size = 2 * volume(tiling.tile) * Index{sizeof(Index) / sizeof(float)};
     if (is_integer(format_)) {
@@ -60,7 +63,8 @@ class Direct final : public Method {
   }
 
   void prepare(const Task& task, Slice slice) const override {
-    if (needs_row_tables(*task.tile)) list_rows(*task.tile, task.work);
+    const Tile& tile = *task.tile;
+    if (needs_row_tables(tile)) list_rows(tile, {{}, tile.extent}, task.work);
     if (is_integer(format_)) task.work[integers_ - 1] = quantise_input(task, slice.count) ? 1 : 0;
   }
 
@@ -100,7 +104,8 @@ class Direct final : public Method {
       spacing = inputs_ * tiling.input.channel;
     }
     taps_.emplace_back(inputs, tiling.lanes == Lanes::Positions ? &Tap::b : &Tap::a,
-                       weights_.depth() * weights_.step_size(), spacing, tiling.sum_block);
+                       weights_.depth() * weights_.step_size(), spacing,
+                       tiling.skips_padding ? 1 : tiling.sum_block);
   }
 
   /// Where the products read a tile's input. Its integers lie as a staged tile would.
@@ -144,27 +149,32 @@ class Direct final : public Method {
   }
 
   [[nodiscard]] bool needs_row_tables(const Tile& tile) const {
-    return tiling.lanes == Lanes::Channels && tile.product.product().c_row == 0 &&
-           tile.product.product().rows > 1;
+    const Product& p = tile.product.product();
+    return tiling.skips_padding || (tiling.lanes == Lanes::Channels && p.c_row == 0 && p.rows > 1);
   }
 
-  /// Lists each position's offset in the input, and then each one's in the output.
-  void list_rows(const Tile& tile, float* work) const {
-    const Index rows = volume(tile.extent);
+  /// Lists the offset in the input of each position in a box of a tile, and then in the output.
+  void list_rows(const Tile& tile, const Region& box, float* work) const {
+    const Index rows = volume(box.extent);
     const Coord input_pitch = operand(tile).pitch;  // Copies, which the table cannot alias.
     const Coord output_pitch = tile.output.pitch;
     auto* table = new (work) Index[to_size(2 * rows)];
-    Coord lines = tile.extent;
+    Coord lines = box.extent;
     const Index length = std::exchange(lines[x_axis], 1);
     Coord line{};
     do {
-      const Index input = offset_of(line, input_pitch);
-      const Index output = offset_of(line, output_pitch);
+      const Index input = offset_of(box.start, input_pitch) + offset_of(line, input_pitch);
+      const Index output = offset_of(box.start, output_pitch) + offset_of(line, output_pitch);
       for (Index i = 0; i < length; ++i, ++table) {
         table[0] = input + i * input_pitch[x_axis];
         table[rows] = output + i * output_pitch[x_axis];
       }
     } while (next_place(line, lines));
+  }
+
+  static void use_row_tables(const float* work, Index rows, Operands& x) {
+    x.a_rows = std::launder(reinterpret_cast<const Index*>(work));
+    x.c_rows = x.a_rows + rows;
   }
 
   /// Returns the box of positions that each need a product of their own.
@@ -244,12 +254,10 @@ class Direct final : public Method {
     BoundProduct own;
     if (!part.is_usual) bind_product(tile, part, own);
     const BoundProduct& bound = part.is_usual ? tile.product : own;
+    if (tiling.skips_padding) return multiply_tap_by_tap(task, part, bound.product());
     const bool along_channels = tiling.lanes == Lanes::Channels;
     Operands first = operands_of(task, part);
-    if (needs_row_tables(tile)) {
-      first.a_rows = std::launder(reinterpret_cast<const Index*>(task.work));
-      first.c_rows = first.a_rows + bound.product().rows;
-    }
+    if (needs_row_tables(tile)) use_row_tables(task.work, bound.product().rows, first);
     Coord line{};
     do {
       Operands x = first;
@@ -260,6 +268,36 @@ class Direct final : public Method {
             offset_of(line, tiling.position_stride) * (along_channels ? *tile.addend_pitch : 1);
       bound.run(isa_, x, task.ahead);
     } while (next_place(line, tile.lines));
+  }
+
+  /// Starts all sums with the bias, and adds each tap to those for which it meets no padding.
+  STEMK_NOINLINE void multiply_tap_by_tap(const Task& task, const Part& part, Product p) const {
+    const Tile& tile = *task.tile;
+    p.a_row = p.c_row = p.tap_count = 0;
+    Operands x = operands_of(task, part);
+    const auto multiply_box = [&](const Region& box, Lookaheads* ahead) {
+      p.rows = volume(box.extent);
+      if (p.rows == 0) return;
+      list_rows(tile, box, task.work);
+      use_row_tables(task.work, p.rows, x);
+      multiply(isa_, p, x, ahead);
+    };
+    multiply_box({{}, tile.extent}, nullptr);
+    x.lane_bias = nullptr;
+    x.addend = x.c;
+    p.tap_count = 1;
+    for (const Coord& offset : weights_.sets()[part.set].offsets) {
+      Region box{};
+      for (std::size_t a = 0; a < axis_count; ++a) {
+        const auto [first, end] =
+            unpadded_range(tile.source.start[a] + offset[a], tiling.input.windows[a].step,
+                           tile.extent[a], task.tensor->size[a]);
+        box.start[a] = first;
+        box.extent[a] = end - first;
+      }
+      multiply_box(box, task.ahead);
+      ++p.taps;
+    }
   }
 
   Isa isa_;

@@ -44,14 +44,29 @@ inline bool joins_lines(const Geometry& geometry, const Isa& isa) {
 
 /// With few input channels, each tap's sum costs more to begin than to compute. Unfolding makes one
 /// sum of them all, and pays where many filters share the larger copy.
-inline bool unfolds(const Geometry& geometry) {
+inline bool unfolds(Lanes lanes, const Geometry& geometry) {
   const LayerProblem& problem = geometry.problem;
   const Axis& x = geometry.axes[x_axis];
+  if (geometry.phase_count > 1 || geometry.taps() == 1 || problem.activates_input()) return false;
+  // Along channels, a line of taps is one sum already, and more channels are slow to take apart.
+  if (lanes == Lanes::Channels) {
+    return x.kernel > 1 && x.kernel < geometry.taps() && geometry.taps() <= most_short_steps &&
+           problem.in_per_group() == 1 && problem.groups <= 2 && problem.out_per_group() >= 16;
+  }
   const bool is_one_sum =
       problem.in_channels() == 1 && x.step() == 1 && x.kernel == geometry.taps();
-  return problem.groups == 1 && geometry.phase_count == 1 && !problem.activates_input() &&
-         geometry.taps() > 1 && !is_one_sum && geometry.reduction() <= 160 &&
+  return problem.groups == 1 && !is_one_sum && geometry.reduction() <= 160 &&
          problem.in_channels() <= 4 && 8 * problem.in_channels() <= problem.out_channels;
+}
+
+/// Wide dilations and small images leave much of the work in padding. Skipping that costs a pass
+/// over the sums for each tap.
+inline bool skips_padding(const Geometry& geometry) {
+  const double steps = real(geometry.problem.in_per_group());
+  const double rows = real(volume(geometry.planned));
+  // One row takes as long as two.
+  return geometry.taps() > 1 &&
+         std::max(rows * geometry.unpadded_share(), 2.0) * (steps + 8) < 0.85 * rows * steps;
 }
 
 /// With lanes along positions, whether a tile that needs no padding is best read where it lies.
@@ -76,7 +91,7 @@ inline Tiling tile_positions(const Geometry& geometry, const Machine& machine, i
   const Index cache = machine.caches.second;
   TileRules rules{Lanes::Positions};
   rules.multiple = isa.panel;
-  rules.unfolds = unfolds(geometry);
+  rules.unfolds = unfolds(Lanes::Positions, geometry);
   rules.joins_lines = !rules.unfolds && joins_lines(geometry, isa);
   const Index least_block =
       std::min<Index>(problem.out_per_group(), ceil_div(isa.rows, geometry.phase_count));
@@ -136,6 +151,8 @@ inline Tiling tile_channels(Format format, const Geometry& geometry, const Machi
   rules.multiple = problem.out_per_group() < isa.panel ? most_tile_rows : isa.rows;
   const Index phases = geometry.phase_count;
   rules.format = format;
+  rules.unfolds = unfolds(Lanes::Channels, geometry);
+  rules.skips_padding = !rules.unfolds && skips_padding(geometry);
   Index steps = geometry.reduction();
   Index panel = isa.panel;
   if (format == Format::Fp32)

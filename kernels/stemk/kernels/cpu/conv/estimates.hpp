@@ -40,19 +40,28 @@ class Estimate {
                            ? depth == 1 || (problem_.groups == 1 && x.dilation == 1 &&
                                             geometry_.reduction() <= tiling_.sum_block)
                            : depth == 1 && x.step() == 1;
-    const bool stages = transposes_ || (is_integer(format) && geometry_.taps() > 1) ||
+    const bool stages = transposes_ || tiling_.unfolds ||
+                        (is_integer(format) && geometry_.taps() > 1) ||
                         (!along_channels_ &&
                          (x.step() > 1 || !reads_positions_in_place(geometry_, tiling_, machine_)));
     const bool in_place = add_copies(stages, false) > 0.5;
     const Coord input = in_place ? input_.stride : tiling_.input.pitches();
     const Coord output = writes_in_place() ? output_.stride : tiling_.output.pitches();
     const Index run = tiling_.unfolds ? taps : joins ? std::gcd(taps, geometry_.kernel[x_axis]) : 1;
+    const double products = parts * real(tiling_.skips_padding ? taps : 1);
     for_each_tile([&](const Coord& extent, double count) {
       Product p{.rows = volume(extent),
                 .lanes = channels * phases,
                 .depth = depth * run,
                 .tap_count = taps / run,
                 .format = format};
+      if (tiling_.skips_padding) {
+        // One more than the mean, since uneven boxes leave thin register tiles.
+        p.rows = std::lround(real(p.rows) * geometry_.unpadded_share()) + 1;
+        p.depth = depth;
+        p.tap_count = 1;
+        work_[task_starts] += count * products;
+      }
       if (!along_channels_) {
         // Lanes run on through the axes that are contiguous in both the input and the output.
         Index line = 1;
@@ -67,9 +76,9 @@ class Estimate {
         p.rows = std::exchange(p.lanes, line);
       } else if (format != Format::Fp32) {
         p.panel = isa_.panel_for(format, p.lanes, volume(tiling_.tile));
-        if (is_integer(format)) add_integer_work(p, extent, count, parts);
+        if (is_integer(format)) add_integer_work(p, extent, count, products);
       }
-      add_products(p, count * parts);
+      add_products(p, count * products);
     });
     const double weight_size = is_integer(format) ? real(depth) / real(problem_.in_per_group())
                                : is_half(format)  ? 0.5
@@ -99,7 +108,7 @@ class Estimate {
       if (side > 0) {
         // A box computes all of its rows. A moving square skips those of padding.
         const Index height =
-            along_channels_ && side == 3
+            Depthwise::by_boxes(tiling_.lanes, side)
                 ? round_up(extent[row_axis], box_rows) * axis.stride
                 : std::min((extent[row_axis] - 1) * axis.stride + side, input_.size[row_axis]);
         const double rows = columns * real(height) * turns_;
@@ -282,34 +291,31 @@ class Estimate {
   /// `edges` is how many ends of each line are cut by padding.
   STEMK_COLD void add_copy(const TileLayout& staged, const TensorLayout& tensor,
                            const Coord& extent, Index channels, double count, double edges) {
+    const bool gathers = &tensor == &input_;
+    const bool by_channel = along_channels_ && !(gathers && tiling_.unfolds);
+    const bool is_alike = (by_channel ? tensor.channel : tensor.stride[x_axis]) == 1;
     double elements = count * real(channels);
     Index line = 1;
     bool is_run = true;
     for (std::size_t a = axis_count; a-- > 0;) {
       const Window& window = staged.windows[a];
       elements *= real(window.elements(extent[a]));
-      if (is_run) line *= along_channels_ ? window.elements(extent[a]) : extent[a] + window.halo;
+      if (is_run) line *= by_channel ? window.elements(extent[a]) : extent[a] + window.halo;
       is_run = is_run && window.halo == 0 && window.step == 1 && edges == 0;
     }
     const Window& x = staged.windows[x_axis];
     // What is left of a band at an end is too narrow for vectors.
-    if (!along_channels_ || (tensor.channel != 1 && x.bands > 1)) {
+    if (!by_channel || (tensor.channel != 1 && x.bands > 1)) {
       work_[edge_floats] += elements / real(extent[x_axis] + x.halo) * edges;
     }
     // A copy moves planes, whose sides are what each of the tile and the tensor has contiguous.
-    const bool gathers = &tensor == &input_;
     const Index all_channels = (gathers ? problem_.input : problem_.output).shape()[1];
-    const bool joins = has_lanes(tensor) && channels == all_channels && channels < 4 * line_floats;
-    const Index in_tile = !along_channels_ ? line
-                                           : channels * (!joins    ? 1
-                                                         : gathers ? line
-                                                                   : x.bands);
+    const bool joins = is_alike && channels == all_channels && channels < 4 * line_floats;
+    const Index in_tile = !by_channel ? line : channels * (!joins ? 1 : gathers ? line : x.bands);
     // Some of a position's channels still bring whole cache lines.
-    if (tensor.channel == 1 && channels < all_channels && !along_channels_)
+    if (tensor.channel == 1 && channels < all_channels && !by_channel)
       work_[partial_lines] += elements / real(channels) * real(ceil_div(channels, line_floats));
-    const Index in_tensor = has_lanes(tensor) ? (along_channels_ ? 1 : x.step)
-                            : along_channels_ ? line
-                                              : channels;
+    const Index in_tensor = is_alike ? (by_channel ? 1 : x.step) : by_channel ? line : channels;
     const Index inner = gathers ? in_tile : in_tensor;
     const Index outer = gathers ? in_tensor : in_tile;
     const double planes = elements / real(inner * outer);
@@ -318,7 +324,7 @@ class Estimate {
     };
     const Index widest = isa_.width > 8 ? 8 : 4;
     work_[copied_planes] += in_tensor > 1 ? planes : 0;
-    if (in_tensor == 1 || (in_tensor == 2 && has_lanes(tensor))) {
+    if (in_tensor == 1 || (in_tensor == 2 && is_alike)) {
       work_[copied_vectors] +=
           elements / real(in_tile) * real(ceil_div(in_tile, isa_.width)) * turns_;
     } else if (inner >= isa_.width && outer >= widest) {

@@ -59,7 +59,9 @@ struct Lanewise {
   Index side = 0;
   Index step = 0;
   Unpadded real{};
-  const float* zeros = nullptr;  ///< One for each channel.
+  // (for boxes: a zero for each channel, and whether to prefetch an input whose rows are adjacent)
+  const float* zeros = nullptr;
+  bool prefetches = false;
   // or a list of runs. Where lanes hold channels, there is then only one column.
   TapRun* runs = nullptr;
   TapRun* runs_end = nullptr;

@@ -8,14 +8,6 @@ struct BoxOffsets {
   std::uintptr_t to[2][box_rows];
 };
 
-STEMK_INLINE std::uintptr_t address_of(const float* p) {
-  return reinterpret_cast<std::uintptr_t>(p);
-}
-
-STEMK_INLINE float* floats_at(std::uintptr_t address) {
-  return reinterpret_cast<float*>(address);  // NOLINT(performance-no-int-to-ptr)
-}
-
 /// Two strips of sums: two columns of one vector, which may be `Masked`, or two vectors of one
 /// column.
 template <int Step, int Vectors, bool Masked>
@@ -92,6 +84,18 @@ struct Box {
     }
   }
 
+  /// Prefetches as much of each new column of input as one `compute` reads, but in the order of
+  /// memory. Returns where to go on.
+  STEMK_INLINE static const float* prefetch(const float* next, Index column_pitch) {
+    constexpr Index floats = Index{rows} * Step * Vectors * width;
+    STEMK_UNROLL
+    for (int c = 0; c < columns * Step; ++c) {
+      STEMK_UNROLL
+      for (Index i = 0; i < floats; i += line_floats) STEMK_PREFETCH(next, c * column_pitch + i, 2);
+    }
+    return moved(next, floats);
+  }
+
   STEMK_INLINE void compute(const BoxOffsets& offsets, std::uintptr_t input, const float* filters,
                             std::uintptr_t output, Index lanes) {
     STEMK_UNROLL
@@ -127,11 +131,14 @@ STEMK_NOINLINE void cover_with_boxes(const Lanewise& wanted) {
       if (!(std::exchange(was_inner, is_inner) && is_inner))
         Sums::aim(wanted, row, column, input, offsets);
       const float* filters = p.filters;
+      const float* next = moved(
+          floats_at(input), Sums::rows * Step * p.rows.from + (Sums::side - Step) * p.columns.from);
       for (Index left = p.channels.size; left > 0; left -= lanes) {
         const BoxOffsets* table = &offsets;  // Hidden, so that it is not copied for each box.
         STEMK_OPAQUE(table);
         STEMK_OPAQUE(input);
         STEMK_OPAQUE(output);
+        if (p.prefetches) next = Sums::prefetch(next, p.columns.from);
         Sums sums;
         sums.compute(*table, input, filters, output, Masked ? clamped(left, width) : width);
         input += 4 * lanes;

@@ -58,12 +58,16 @@ STEMK_INLINE float across_lanes(Vec a) {
   return lanes[0];
 }
 
-/// An address to prefetch, which may lie outside the data.
+// Unlike a pointer, an address may lie outside the data.
+STEMK_INLINE std::uintptr_t address_of(const float* p) {
+  return reinterpret_cast<std::uintptr_t>(p);
+}
+STEMK_INLINE float* floats_at(std::uintptr_t address) { return reinterpret_cast<float*>(address); }
+
 STEMK_INLINE const float* moved(const float* p, Index floats) {
-  std::uintptr_t address =
-      reinterpret_cast<std::uintptr_t>(p) + 4 * static_cast<std::uintptr_t>(floats);
+  std::uintptr_t address = address_of(p) + 4 * static_cast<std::uintptr_t>(floats);
   STEMK_OPAQUE(address);
-  return reinterpret_cast<const float*>(address);  // NOLINT(performance-no-int-to-ptr)
+  return floats_at(address);
 }
 
 /// Prefetches what is due, and returns the most steps to take before the next time.

@@ -48,6 +48,14 @@ constexpr Coord place_at(Index index, const Coord& size) {
   return place;
 }
 
+/// The range of `i` below `count` for which `start + i * step` lies in an axis of this size.
+constexpr std::pair<Index, Index> unpadded_range(Index start, Index step, Index count, Index size) {
+  const auto reaching = [&](Index position) {
+    return std::min(count, ceil_div(std::max<Index>(position - start, 0), step));
+  };
+  return {reaching(0), reaching(size)};
+}
+
 /// A view's layout in these axes.
 struct TensorLayout {
   Index channel;  ///< The stride.
@@ -166,6 +174,23 @@ class Geometry {
   [[nodiscard]] double multiply_adds() const {
     return static_cast<double>(volume(planned)) * static_cast<double>(taps()) *
            static_cast<double>(problem.in_per_group() * problem.out_channels);
+  }
+
+  /// The share of those that do not meet padding.
+  [[nodiscard]] double unpadded_share() const {
+    const Coord size = layout(problem.input).size;
+    const Coord origin = sweep(problem.input.shape(), problem.output.shape()).input_origin;
+    double share = 1;
+    for (std::size_t a = 0; a < axis_count; ++a) {
+      double products = 0;
+      for (Index tap = 0; tap < kernel[a]; ++tap) {
+        const auto [first, end] =
+            unpadded_range(origin[a] + axes[a].offset_of(tap), axes[a].step(), planned[a], size[a]);
+        products += static_cast<double>(end - first);
+      }
+      share *= products / static_cast<double>(kernel[a]) / static_cast<double>(planned[a]);
+    }
+    return share;
   }
 
   LayerProblem problem;

@@ -31,6 +31,8 @@ struct TileRules {
   bool joins_lines = false;
   /// The input is staged as im2col does, with a row for each channel of each tap.
   bool unfolds = false;
+  /// Each tap is a product of its own, over the positions where it meets no padding.
+  bool skips_padding = false;
   bool whole_vectors = false;       ///< Lanes are read and written in whole vectors.
   Index input_slice = index_limit;  ///< The most input channels that are staged at a time.
   Index sum_block = depth_block;    ///< As in `Product`.
@@ -106,7 +108,7 @@ inline TileLayout input_layout(const Geometry& geometry, const TileRules& rules,
   }
   const auto length = [&](std::size_t a) { return tile[a] + staged.windows[a].halo; };
   const auto bands = [&](std::size_t a) { return staged.windows[a].bands; };
-  if (rules.lanes == Lanes::Positions) {
+  if (rules.lanes == Lanes::Positions || rules.unfolds) {
     const Index plane = spread_pitch(stack(staged, 1, &Window::pitch, length));
     if (rules.unfolds) {
       staged.channel = plane;
