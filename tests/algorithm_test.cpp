@@ -305,6 +305,8 @@ TEST_CASE("depthwise layers are right with each size of square kernel") {
                       least + random.between(0, channels < 10 ? 70 : 12)};
     LayerCase layer =
         LayerCase::of(false, input, {channels, 1, side, side}, stride, pad, dilation, channels);
+    if (seed % 3 > 0)
+      layer.options.dilation = seed % 3 == 1 ? Shape{dilation, 1} : Shape{1, dilation};
     layer.fill(any_order(random), random);
     if (seed % 2 == 0) layer.spoil(random);
     check_algorithms(layer, seed % 4 == 1, last_to_first, random, seen);

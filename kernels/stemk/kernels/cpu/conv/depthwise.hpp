@@ -28,10 +28,12 @@ class Depthwise final : public Method {
     const Axis& x = geometry.axes[x_axis];
     const Axis& y = geometry.axes[y_axis];
     const bool is_square = !x.transposed && y.kernel == x.kernel && y.stride == x.stride &&
-                           y.dilation == x.dilation && geometry.taps() == x.kernel * y.kernel;
-    const bool can_move = x.dilation == 1
+                           geometry.taps() == x.kernel * y.kernel;
+    const bool can_move = x.dilation == 1 && y.dilation == 1
                               ? x.stride <= 2
-                              : lanes == Lanes::Channels && x.stride == 1 && x.span() <= 80;
+                              : lanes == Lanes::Channels && x.stride == 1 &&
+                                    std::max(x.span(), y.span()) <= 80 &&
+                                    geometry.planned[y_axis] > y.dilation;
     const bool has_kernel =
         x.kernel % 2 == 1 && x.kernel > 1 && x.kernel <= machine.isa.largest_side;
     return is_square && can_move && has_kernel ? x.kernel : 0;
@@ -64,15 +66,21 @@ class Depthwise final : public Method {
     // A single line is read only once, and the hardware prefetcher does best on a long one.
     const Index budget = cache / (along_channels ? 2 : by_lines(lanes, geometry) ? 4 : 32);
     const Index share = channels_last ? ceil_div(volume(geometry.planned), threads) : index_limit;
-    const Index interleaved = interleaving(geometry.axes[x_axis]);
-    const Index strip = along_channels ? lanewise_rows * interleaved : 0;
+    const Coord interleaved = interleaving(geometry);
+    // Each plain layer should have a whole strip of rows.
+    const Index strip =
+        along_channels ? lanewise_rows * interleaved[x_axis]
+        : interleaved[y_axis] > 1
+            ? capped_product(lanewise_rows * interleaved[y_axis], geometry.planned[x_axis])
+            : 0;
     Coord tile =
         largest_tile(geometry, rules,
                      std::max(4 * isa.panel, std::min({strip, share, (Index{1} << 19) / least})),
                      std::min(share, along_channels ? cache / 16 : budget),
                      [&](const Coord& t) { return footprint(t, least) <= budget; });
     if (by_boxes(lanes, side))  // A box has two lines.
-      tile[y_axis] = std::min(round_up(tile[y_axis], 2 * interleaved), geometry.planned[y_axis]);
+      tile[y_axis] =
+          std::min(round_up(tile[y_axis], 2 * interleaved[y_axis]), geometry.planned[y_axis]);
 
     const auto channels_in = [&](Index floats) { return least * floats / footprint(tile, least); };
     // A tile that is transposed on its way in and out is best kept small.
@@ -88,7 +96,7 @@ class Depthwise final : public Method {
                        const LayerWeights& constants, const Machine& machine)
       : isa_(machine.isa),
         row_axis_(lanes == Lanes::Channels ? x_axis : y_axis),
-        interleaved_(interleaving(geometry.axes[row_axis_])),
+        interleaved_(interleaving(geometry)),
         filter_size_(1 + geometry.taps()),
         side_(square_side(lanes, geometry, machine)),
         by_lines_(by_lines(lanes, geometry)),
@@ -141,7 +149,7 @@ class Depthwise final : public Method {
         ++runs.back().taps;
         pack([&, i = set.weights[tap]](Index channel) { return weights.filter(channel)[i]; });
         next = at;
-        next[row_axis_] += geometry.axes[row_axis_].step() * interleaved_;
+        next[row_axis_] += geometry.axes[row_axis_].step() * interleaved_[row_axis_];
       }
     }
   }
@@ -164,8 +172,8 @@ class Depthwise final : public Method {
     const ChannelBlock& block = tiling.blocks[task.block];
     Lanewise p{.lanes_are_channels = tiling.lanes == Lanes::Channels,
                .channels = {block.count, tile.input.channel, tile.output.channel},
-               .rows = {0, interleaved_ * tile.input.pitch[row_axis_],
-                        interleaved_ * tile.output.pitch[row_axis_]},
+               .rows = {0, interleaved_[row_axis_] * tile.input.pitch[row_axis_],
+                        interleaved_[row_axis_] * tile.output.pitch[row_axis_]},
                .columns = {tile.extent[x_axis], 1, 1},
                .input = task.input,
                .output = task.output,
@@ -183,17 +191,22 @@ class Depthwise final : public Method {
     Index taps;
   };
 
-  /// A dilated layer is this many plain ones, whose rows alternate.
-  static Index interleaving(const Axis& axis) {
-    return axis.stride == 1 && axis.kernel > 1 ? axis.dilation : 1;
+  /// Along each axis, a dilated layer is this many plain ones, whose positions alternate.
+  static Coord interleaving(const Geometry& geometry) {
+    Coord layers{};
+    for (std::size_t a = 0; a < axis_count; ++a) {
+      const Axis& axis = geometry.axes[a];
+      layers[a] = axis.stride == 1 && axis.kernel > 1 ? axis.dilation : 1;
+    }
+    return layers;
   }
 
-  /// How many of the next `count` rows belong to the same plain layer as the first.
-  [[nodiscard]] Index own(Index count) const {
-    return count <= 0 ? 0 : interleaved_ == 1 ? count : ceil_div(count, interleaved_);
+  /// How many of the next `count` positions belong to the same plain layer as the first.
+  [[nodiscard]] Index own(std::size_t axis, Index count) const {
+    return count <= 0 ? 0 : interleaved_[axis] == 1 ? count : ceil_div(count, interleaved_[axis]);
   }
 
-  /// Padding is left out even where it is staged. A dilated square's columns alternate too.
+  /// Padding is left out even where it is staged.
   void compute_squares(const Task& task, Lanewise& p) const {
     const Tile& tile = *task.tile;
     const auto& windows = tiling.input.windows;
@@ -205,19 +218,20 @@ class Depthwise final : public Method {
     p.zeros = packed_.data() + zeros_;
     p.step = windows[x_axis].step;
     const Index channels = p.channels.size;
-    p.prefetches = is_far_ && tile.input.in_place && interleaved_ * stride[x_axis] == channels;
+    p.prefetches =
+        is_far_ && tile.input.in_place && interleaved_[x_axis] * stride[x_axis] == channels;
     const float* const filters = p.filters;
     Coord planes = tile.extent;
-    for (const std::size_t a : {y_axis, x_axis}) planes[a] = std::min(interleaved_, planes[a]);
+    for (const std::size_t a : {y_axis, x_axis}) planes[a] = std::min(interleaved_[a], planes[a]);
     Coord plane{};
     do {
       Coord at = tile.source.start;
       for (std::size_t a = 0; a < axis_count; ++a) at[a] += plane[a] * windows[a].step;
       const auto walk = [&](std::size_t a, Index& first, Index& end) {
-        const Index count = own(tile.extent[a] - plane[a]);
-        first = own(-at[a]);
-        end = std::max(first, std::min(own(size[a] - at[a]), (count - 1) * p.step + side_));
-        return Loop{count, interleaved_ * stride[a], interleaved_ * tile.output.pitch[a]};
+        const Index count = own(a, tile.extent[a] - plane[a]);
+        first = own(a, -at[a]);
+        end = std::max(first, std::min(own(a, size[a] - at[a]), (count - 1) * p.step + side_));
+        return Loop{count, interleaved_[a] * stride[a], interleaved_[a] * tile.output.pitch[a]};
       };
       p.rows = walk(row_axis_, p.real.first_row, p.real.end_row);
       p.columns = walk(x_axis + y_axis - row_axis_, p.real.first_column, p.real.end_column);
@@ -242,10 +256,10 @@ class Depthwise final : public Method {
     Coord lines = tile.extent;
     lines[x_axis] = 1;
     p.is_line = by_lines_;
-    if (!by_lines_) lines[row_axis_] = std::min(interleaved_, tile.extent[row_axis_]);
+    if (!by_lines_) lines[row_axis_] = std::min(interleaved_[row_axis_], tile.extent[row_axis_]);
     Coord line{};
     do {
-      p.rows.size = by_lines_ ? 1 : own(tile.extent[row_axis_] - line[row_axis_]);
+      p.rows.size = by_lines_ ? 1 : own(row_axis_, tile.extent[row_axis_] - line[row_axis_]);
       p.output = task.output + offset_of(line, tile.output.pitch);
       for (const std::vector<Run>& runs : phases_) {
         p.runs_end = p.runs;
@@ -266,7 +280,7 @@ class Depthwise final : public Method {
       const Index size = task.tensor->size[a];
       const Index at = tile.source.start[a] + line[a] * step + run.offset[a];
       if (a == row_axis_) {
-        const Index row = step * interleaved_;
+        const Index row = step * interleaved_[a];
         if (at < 0) real.first_row = ceil_div(-at, row);
         if (at + (real.end_row - 1) * row >= size) real.end_row = ceil_div(size - at, row);
         if (real.first_row >= real.end_row) return;
@@ -303,7 +317,7 @@ class Depthwise final : public Method {
 
   Isa isa_;
   std::size_t row_axis_;
-  Index interleaved_;
+  Coord interleaved_;
   Index filter_size_;
   Index side_;
   bool by_lines_;

@@ -129,13 +129,10 @@ inline Tiling tile_positions(const Geometry& geometry, const Machine& machine, i
                      isa);
 }
 
-/// The positions in a tile that repay fetching weights from beyond the near caches.
-constexpr Index heavy_positions = 384;
-
 /// Nothing prefetches the first block's weights, so with few positions the blocks are small.
 inline Index largest_cold_block(Index steps, Index granule, const Geometry& geometry,
                                 const Machine& machine) {
-  if (volume(geometry.planned) > heavy_positions ||
+  if (volume(geometry.planned) > 384 ||
       !repays_prefetching(real(geometry.weights()), geometry.multiply_adds(), machine))
     return index_limit;
   const Index filters = machine.caches.second / 8 / std::max<Index>(steps, 1);
@@ -176,13 +173,12 @@ inline Tiling tile_channels(Format format, const Geometry& geometry, const Machi
   const bool heavy = problem.out_channels * problem.in_per_group() * geometry.taps() > cache / 2;
   const Index share =
       threads > 1 && !heavy ? ceil_div(volume(geometry.planned), threads) : index_limit;
-  const Coord tile =
-      largest_tile(geometry, rules, Index{4} * isa.rows,
-                   std::min<Index>(share, (heavy ? 1 : 4) * heavy_positions), [&](const Coord& t) {
-                     return input_layout(geometry, rules, t, inputs, isa).size +
-                                output_layout(geometry, rules, t, widest).size <=
-                            (heavy ? 4 * cache : cache / 2);
-                   });
+  const Coord tile = largest_tile(geometry, rules, Index{4} * isa.rows,
+                                  std::min<Index>(share, heavy ? 384 : 1536), [&](const Coord& t) {
+                                    return input_layout(geometry, rules, t, inputs, isa).size +
+                                               output_layout(geometry, rules, t, widest).size <=
+                                           (heavy ? 4 * cache : cache / 2);
+                                  });
   return make_tiling(geometry, rules, tile, block_size(geometry, tile, most, granule, threads),
                      isa);
 }

@@ -115,11 +115,11 @@ class Estimate {
         work_[square_products] += rows * real(side * side) / real(axis.stride);
         work_[along_channels_ ? depthwise_loads : square_loads] += rows * real(side * stride);
       } else if (Depthwise::by_lines(tiling_.lanes, geometry_)) {
-        // Vectors that meet padding are computed singly, and the others four or more at a time.
+        // Vectors that meet padding are computed singly, and the others several at a time.
         const Index padded =
             2 * ceil_div(geometry_.axes[x_axis].last_offset(), 2 * stride * isa_.width);
         const Index all = ceil_div(lanes, isa_.width);
-        const double single = all < padded + 4 ? 1 : real(padded) / real(all);
+        const double single = all < padded + line_vectors ? 1 : real(padded) / real(all);
         work_[depthwise_products] += vectors * taps;
         work_[split_load_cycles] += vectors * taps;
         work_[tap_runs] += vectors * (taps + 1) * (single + 0.125);

@@ -40,6 +40,7 @@ struct TapRun {
 constexpr int longest_run = 3;
 constexpr int lanewise_rows = 8;
 constexpr int box_rows = 4;
+constexpr int line_vectors = 4;  ///< The fewest that a line computes at once, without masks.
 
 /// A plane of a depthwise layer's outputs, for each of some channels. A vector's lanes hold either
 /// channels or columns, which must then be contiguous.
@@ -59,9 +60,8 @@ struct Lanewise {
   Index side = 0;
   Index step = 0;
   Unpadded real{};
-  // (for boxes: a zero for each channel, and whether to prefetch an input whose rows are adjacent)
-  const float* zeros = nullptr;
-  bool prefetches = false;
+  const float* zeros = nullptr;  ///< For boxes: one for each channel.
+  bool prefetches = false;       ///< For boxes, whose rows of input must then be adjacent.
   // or a list of runs. Where lanes hold channels, there is then only one column.
   TapRun* runs = nullptr;
   TapRun* runs_end = nullptr;

@@ -153,9 +153,10 @@ template <int Step>
 STEMK_INLINE void lanewise_boxes(const Lanewise& p) {
   if constexpr (width < line_floats) {
     // Two vectors use more of a cache line at once. That is better than two columns where those
-    // share few inputs, or where rows lie in the same cache set.
+    // share few inputs, where rows lie in the same cache set, or where there is only one.
     const bool is_crowded = p.rows.from % 1024 == 0;
-    if ((Step == 2 || is_crowded) && p.channels.size % (Index{2} * width) == 0)
+    if ((Step == 2 || is_crowded || p.columns.size == 1) &&
+        p.channels.size % (Index{2} * width) == 0)
       return cover_with_boxes<Step, 2, false>(p);
     if (p.channels.size % width == 0) return cover_with_boxes<Step, 1, false>(p);
   }

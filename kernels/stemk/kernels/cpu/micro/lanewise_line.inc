@@ -44,11 +44,11 @@ STEMK_NOINLINE inline void lanewise_line(const Lanewise& wanted) {
   }
   first = round_up(first, width);
   const Index rest = p.columns.size - round_up(p.columns.size - end, width);
-  const Index middle = rest - first >= Index{4} * width ? rest - first : 0;
+  const Index middle = rest - first >= Index{line_vectors} * width ? rest - first : 0;
   if (middle >= Index{24} * width) {
-    line_middle<8>(p, first, middle);
+    line_middle<2 * line_vectors>(p, first, middle);
   } else {
-    line_middle<4>(p, first, middle);
+    line_middle<line_vectors>(p, first, middle);
   }
   // At the ends, the inner loop is over channels, since they all have the same padding.
   for (Index column = first == 0 ? middle : 0; column < p.columns.size;) {

@@ -64,9 +64,11 @@ class Binding {
     sweep = geometry.sweep(call.input.shape(), call.output.shape());
     channels = {0, call.output.shape()[1]};
     outputs_ = call.output.layout().elements();
+    // The last cache level is shared, so a part of it is all that a run can count on.
+    const Index parts = tiling().whole_vectors ? 8 : tiling().by_strip() ? 4 : 2;
     prefetches_ =
-        plan.method->density > 0 && call.input.layout().elements() + outputs_ + plan.weights >
-                                        plan.machine.caches.last / (tiling().whole_vectors ? 8 : 2);
+        plan.method->density > 0 &&
+        call.input.layout().elements() + outputs_ + plan.weights > plan.machine.caches.last / parts;
     reads_in_place_ = !geometry.problem.activates_input() && plan.method->can_read(input);
     first_block = 0;
     blocks = plan.blocks;
