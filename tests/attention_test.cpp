@@ -120,6 +120,19 @@ TEST_CASE("attention bears scores whose exponentials would overflow") {
   });
 }
 
+TEST_CASE("attention's scale does not overflow large queries") {
+  for_each_isa([](const stemk::Context& context) {
+    for (const float scale : {0.01F, 100.0F}) {
+      Random random{1};
+      AttentionCase problem{7, 50, 8, 8, random};
+      problem.options.scale = scale;
+      for (const auto& [tensor, gain] : {std::pair{&problem.query, 1e38F}, {&problem.key, 1e-30F}})
+        for_each_place(tensor->shape(), [&](const Shape& place) { at(*tensor, place) *= gain; });
+      CHECK(relative_error(problem.run(context, random), problem.expected()) < 2e-6);
+    }
+  });
+}
+
 TEST_CASE("attention keeps its stated accuracy on large scores, offsets and equal weights") {
   for (int seed = 0; seed < seeds(24); ++seed) {
     CAPTURE(seed);

@@ -168,12 +168,12 @@ TEST_CASE("attention at reduced precision is near the reference, and hidden keys
     CAPTURE(seed);
     Random random{seed};
     const Index keys = random.between(700, 760);
-    const Tensor query = Tensor::of({1, seed == 3 ? keys : 500, 64}, any_order(random), random);
-    const Tensor key = Tensor::of({1, keys, 64}, any_order(random), random);
+    const Tensor query = Tensor::of({1, seed == 3 ? keys : 500, 128}, any_order(random), random);
+    const Tensor key = Tensor::of({1, keys, 128}, any_order(random), random);
     const Tensor value = Tensor::of({1, keys, 134}, any_order(random), random);
     const Tensor mask = Tensor::of({query.shape()[1], keys}, Order::Dense, random);
     change(mask, [&](float x, const Shape& p) { return p[1] == keys - 1 ? -INFINITY : x; });
-    const stemk::AttentionOptions options{.scale = 0.5F,
+    const stemk::AttentionOptions options{.scale = 0.35F,
                                           .mask = seed == 2 ? View<float>{mask} : View<float>{},
                                           .causal = seed % 2 == 1,
                                           .window = seed == 3 ? 600 : 0,
