@@ -84,7 +84,12 @@
 #if defined(__GNUC__) || defined(__clang__)
 #define STEMK_INLINE [[gnu::always_inline]] inline
 #define STEMK_NOINLINE [[gnu::noinline]]
+#if defined(__clang__) && defined(__MINGW32__)
+// GNU ld would take a cold function's optimised and unoptimised copies for two definitions.
+#define STEMK_COLD [[gnu::noinline]]
+#else
 #define STEMK_COLD [[gnu::cold, gnu::noinline]]
+#endif
 #else
 #define STEMK_INLINE __forceinline
 #define STEMK_NOINLINE __declspec(noinline)

@@ -59,14 +59,17 @@ inline bool unfolds(Lanes lanes, const Geometry& geometry) {
          problem.in_channels() <= 4 && 8 * problem.in_channels() <= problem.out_channels;
 }
 
-/// Wide dilations and small images leave much of the work in padding. Skipping that costs a pass
-/// over the sums for each tap.
+/// Wide dilations and small images leave much of the work in padding. Skipping that costs a product
+/// for each tap, and a pass over its sums.
 inline bool skips_padding(const Geometry& geometry) {
+  if (geometry.taps() == 1) return false;
   const double steps = real(geometry.problem.in_per_group());
+  const double filters = real(std::max<Index>(geometry.problem.out_per_group(), 8));
   const double rows = real(volume(geometry.planned));
-  // One row takes as long as two.
-  return geometry.taps() > 1 &&
-         std::max(rows * geometry.unpadded_share(), 2.0) * (steps + 8) < 0.85 * rows * steps;
+  // In multiply-adds. One row takes as long as two.
+  const double skipping =
+      4000 + std::max(rows * geometry.unpadded_share(), 2.0) * (steps + 8) * filters;
+  return skipping < 0.85 * rows * steps * filters;
 }
 
 /// With lanes along positions, whether a tile that needs no padding is best read where it lies.
