@@ -13,6 +13,16 @@ python = find_program('python3', required: features['tests'], disabler: true)
 # spins, which is worse when tests share the cores.
 quick = {'MALLOC_PERTURB_': '0', 'OMP_WAIT_POLICY': 'passive'}
 
+# The real-time tests replace the allocator and forbid system calls, which sanitizers and emulators
+# cannot bear. Their plug-in comes first, since it takes the longest to compile.
+can_watch_the_system = cpp.has_function('__libc_malloc') and get_option('b_sanitize') == 'none' and not meson.is_cross_build()
+if can_watch_the_system
+  plugin = shared_module('plugin', 'plugin.cpp',
+    include_directories: includes,
+    dependencies: dependency('threads'),
+  )
+endif
+
 support = static_library('support',
   'support/layer_case.cpp',
   'support/providers.cpp',
@@ -83,12 +93,7 @@ if '-DSTEMK_WITH_ORT=1' in switches and host_machine.system() != 'windows'
   subdir('ort')
 endif
 
-# These replace the allocator and forbid system calls, which sanitizers and emulators cannot bear.
-if cpp.has_function('__libc_malloc') and get_option('b_sanitize') == 'none' and not meson.is_cross_build()
-  plugin = shared_module('plugin', 'plugin.cpp',
-    include_directories: includes,
-    dependencies: dependency('threads'),
-  )
+if can_watch_the_system
   realtime = executable('stemk-realtime-tests', 'realtime_test.cpp',
     dependencies: [support_dep, dependency('dl')],
     cpp_args: '-DSTEMK_TEST_PLUGIN="@0@"'.format(plugin.full_path()),
