@@ -1,6 +1,7 @@
 #define DOCTEST_CONFIG_IMPLEMENT
 #include <doctest/doctest.h>
 
+#include <algorithm>
 #include <iostream>
 #include <stemk/stemk.hpp>
 
@@ -10,9 +11,10 @@ namespace {
 
 /// The tests run on whatever is here, so say what is not.
 void list_what_is_skipped() {
-  for (const char* isa : {"avx2", "avx512", "neon", "wasm"}) {
-    if (stemk::Context{test::isolated({.max_isa = isa})}.isa() != isa)
-      std::cout << "skipped: the " << isa << " kernels, which this machine cannot run\n";
+  const std::vector<std::string> runnable = test::runnable_isas();
+  for (const char* isa : {"generic", "avx2", "avx512", "neon", "wasm"}) {
+    if (std::ranges::count(runnable, isa) == 0)
+      std::cout << "skipped: the " << isa << " kernels, which are not built or cannot run here\n";
   }
   for (const stemk::EpKind kind : stemk::provider_order(stemk::Target::current())) {
     if (test::is_absent(kind))

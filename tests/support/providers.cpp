@@ -2,6 +2,7 @@
 
 #include <random>
 #include <stemk/core/system.hpp>
+#include <stemk/kernels/cpu/micro/isa.hpp>
 
 namespace test {
 
@@ -32,11 +33,18 @@ stemk::Options isolated(stemk::Options options) {
   return options;
 }
 
+std::vector<std::string> runnable_isas() {
+  std::vector<std::string> names;
+  for (const stemk::cpu::Isa& isa : stemk::detail::Engine::isas()) names.emplace_back(isa.name);
+  return names;
+}
+
 void for_each_isa(const std::function<void(const stemk::Context&)>& body) {
-  for (const std::string isa : {"generic", "avx2", "avx512", "neon", "wasm"}) {
+  for (const std::string& isa : runnable_isas()) {
     const stemk::Context context{isolated({.threads = 2, .force_cpu = true, .max_isa = isa})};
     INFO("ISA ", isa);
-    if (context.isa() == isa) body(context);
+    REQUIRE(context.isa() == isa);
+    body(context);
   }
 }
 

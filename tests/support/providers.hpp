@@ -51,6 +51,8 @@ bool is_absent(stemk::EpKind kind);
 const std::string& why_no_gpu();
 
 void for_each_isa(const std::function<void(const stemk::Context&)>& body);
+/// The names of the instruction sets that it visits.
+std::vector<std::string> runnable_isas();
 /// STEMK_TEST_ORT_PROVIDER, an entry of `Options::ort_providers`, makes that the only one.
 void for_each_provider(const std::function<void(const stemk::Context&)>& body);
 
